@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from otelcost.core.version import VERSION
+
 if TYPE_CHECKING:
     from otelcost.analysis import analyze as analyze
     from otelcost.core.errors import OtelcostError as OtelcostError
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
     from otelcost.instrumentation.runs import run as run
     from otelcost.reports.model import Report as Report
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 _HOMES = {
     "analyze": "analysis",

@@ -9,12 +9,16 @@ from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from otelcost.accounting.query import Query
+from otelcost.accounting.bill import Bill
+from otelcost.accounting.query import Query, conditions
 from otelcost.accounting.tally import Selection, Tally, combined, select, tally, tally_of
 from otelcost.config.settings import ConfigSource, load_config
-from otelcost.core.errors import OtelcostError
+from otelcost.core.doubts import Doubt, doubts_about
+from otelcost.core.errors import OtelcostError, Problem
 from otelcost.core.observations import Call
 from otelcost.core.times import parse_time
+from otelcost.core.verdict import Limit
+from otelcost.dialects.description import as_text
 from otelcost.engine.run import Outcome, Progress, run
 from otelcost.engine.shards import Shards, count_distinct, pack_ids
 from otelcost.pricing.pricer import pricer_for
@@ -35,7 +39,6 @@ Moment = datetime | date | str
 Conditions = Mapping[str, str | Sequence[str]]
 
 _INVOICE_KEYS = ("time", "provider", "model", "response_id", "class")
-_NO_MATCH = "No call matches the filters. Group by a key, such as day or service, to see the values that it has."
 
 
 def analyze(
@@ -81,9 +84,12 @@ class Analysis:
     query: Query
     top: int | None = None
     what_if: Mapping[str, str] = field(default_factory=dict)
-    budget_usd: Decimal | None = None
-    allow_unpriced: bool = False
+    limit: Limit | None = None
     scheduler: str | None = None
+    # What the caller knows and the input cannot show.
+    problems: Sequence[Problem] = ()
+    doubts: Sequence[Doubt] = ()
+    halt: str | None = None  # what was stopped for the budget
 
     @classmethod
     def of(
@@ -105,8 +111,8 @@ class Analysis:
         if top is not None and top < 1:
             raise OtelcostError(f"top must be at least 1, not {top}")
         swapping.check(what_if or {}, query)
-        limit = None if budget_usd is None else as_budget(budget_usd)
-        return cls(rates, query, top, dict(what_if or {}), limit, allow_unpriced, scheduler)
+        limit = None if budget_usd is None else as_budget(budget_usd, allow_unpriced)
+        return cls(rates, query, top, dict(what_if or {}), limit, scheduler)
 
     def shown_as(self, form: str) -> Self:
         """Fold the groups that this format would not show, and give rows for single calls what an invoice has."""
@@ -122,7 +128,7 @@ class Analysis:
         outcome = self._run(paths, self.query.labels, partial(self._tally, count_traces), progress)
         whole = combined(part for part, _, _ in outcome.summaries)
         traces = count_distinct([ids for _, _, ids in outcome.summaries]) if count_traces else None
-        return self._report(outcome, whole, traces)
+        return self._report(outcome, self._bill(outcome, whole), traces)
 
     def page(
         self, paths: Path | Iterable[Path], progress: Progress | None = None, live: "Live | None" = None
@@ -132,11 +138,11 @@ class Analysis:
 
         outcome = self._run(paths, labels_for(self.query), self._digest, progress, keep_traces=True)
         whole = merged(part for part, _, _ in outcome.summaries)
-        report = self._report(outcome, whole.tally, len(whole.traces.calls))
+        bill = self._bill(outcome, whole.tally)
+        report = self._report(outcome, bill, len(whole.traces.calls))
         packed = [calls for _, _, calls in outcome.summaries]
-        trees = trace_trees(outcome, packed, whole.costliest_traces(), pricer_for(self.rates), MOST_SPANS)
-        scope = [f"{key}={value}" for key, value in self.query.where]
-        return report, render_page(report, whole, trees=trees, live=live, scope=scope)
+        trees = trace_trees(outcome, packed, whole.costliest_traces(), bill, pricer_for(self.rates), MOST_SPANS)
+        return report, render_page(report, bill, whole, trees=trees, live=live)
 
     def _run(
         self,
@@ -164,41 +170,40 @@ class Analysis:
         if not self.what_if:
             return Tally()
         swapped = swapping.SwappedPricer(self.rates, self.what_if)
-        return tally(chain.from_iterable(chosen.billed().values()), swapped, Query(self.query.by))
 
-    def _report(self, outcome: Outcome[Any], whole: Tally, traces: int | None) -> Report:
-        report = build_report(
-            whole,
-            self.rates,
-            by=self.query.by,
-            top=self.top,
-            problems=outcome.problems,
-            skipped=outcome.skipped,
-            sampled=outcome.sampled,
-            traces=traces,
-        )
+        def repriced(some: Selection) -> Tally:
+            return tally(chain.from_iterable(some.by_tariff.values()), swapped, Query(self.query.by))
+
+        result = repriced(chosen)
+        result.undated = repriced(chosen.undated) if chosen.undated else None
+        return result
+
+    def _bill(self, outcome: Outcome[Any], whole: Tally) -> Bill:
+        return Bill(whole, sorted({*outcome.doubts, *self.doubts, *doubts_about(self.problems)}), self.query)
+
+    def _report(self, outcome: Outcome[Any], bill: Bill, traces: int | None) -> Report:
+        problems = [*outcome.problems, *self.problems]
+        report = build_report(bill, self.rates, top=self.top, problems=problems, skipped=outcome.skipped, traces=traces)
         more: dict[str, object] = {}
-        if not report.cost.calls and (self.query.where or self.query.is_timed):
-            more["notes"] = [*report.notes, _NO_MATCH]
-        if self.budget_usd is not None:
-            more["budget"] = check_budget(report.cost, self.budget_usd, allow_unpriced=self.allow_unpriced)
+        if self.limit:
+            reason = check_budget(bill.total, self.limit).reason or "the budget was reached"
+            more["budget"] = check_budget(bill.total, self.limit, halt=self.halt and f"{reason}, so {self.halt}")
         if self.what_if:
-            repriced = combined(part for _, part, _ in outcome.summaries)
-            more["what_if"] = swapping.build(report, whole, repriced, self.rates, self.what_if, self.top)
+            repriced = self._bill(outcome, combined(part for _, part, _ in outcome.summaries))
+            more["what_if"] = swapping.build(report, bill, repriced, self.rates, self.what_if, self.top)
         return report.model_copy(update=more)
 
 
 def make_query(by: str | Sequence[str], where: Conditions | None, since: Moment | None, until: Moment | None) -> Query:
     keys = [key.strip() for each in ([by] if isinstance(by, str) else by) for key in each.split(",")]
-    conditions = [
-        (key, str(value))
+    wanted = {
+        key: [as_text(value) for value in (values if isinstance(values, list | tuple | set) else [values])]
         for key, values in (where or {}).items()
-        for value in (values if isinstance(values, list | tuple | set) else [values])
-    ]
+    }
     now = datetime.now(UTC)
     start, end = (None if moment is None else parse_time(moment, now) for moment in (since, until))
     if start is not None and end is not None and start >= end:
         raise OtelcostError(
             f"the time range is empty: since ({since}) must be before until ({until}), which is not included"
         )
-    return Query(tuple(dict.fromkeys(filter(None, keys))), tuple(conditions), start, end)
+    return Query(tuple(dict.fromkeys(filter(None, keys))), conditions(wanted), start, end)

@@ -8,7 +8,8 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from otelcost.accounting.query import Query
+from otelcost.accounting.bill import Bill
+from otelcost.accounting.query import Condition, Query
 from otelcost.accounting.tally import Sum, Tally, combined, tally
 from otelcost.core.errors import OtelcostError
 from otelcost.core.observations import Call, Observation
@@ -42,13 +43,14 @@ def trace_trees(
     outcome: Outcome[Any],
     packed: Sequence[Shards],
     trace_ids: Sequence[str],
+    bill: Bill,
     pricer: Pricer,
     most_spans: int | None = None,
 ) -> list[TraceTree]:
     """Explain these traces of a run with `keep_traces`. `packed` holds `pack_calls` of every share."""
     traces = outcome.traces(trace_ids)
     calls = _calls_of(packed, trace_ids)
-    return [explain_trace(each, traces[each], calls[each], pricer, most_spans) for each in trace_ids]
+    return [explain_trace(each, traces[each], calls[each], bill, pricer, most_spans) for each in trace_ids]
 
 
 def explain(
@@ -70,21 +72,25 @@ def explain(
         costs.update(share.costs)
         tokens.update(share.tokens)
 
+    query = Query()
     everything = chain.from_iterable(map(unpack_traces, outcome.shards))
     if traces:
         known = [trace_id for trace_id, _ in everything]
         chosen = list(dict.fromkeys(_find(prefix, known) for prefix in traces))
         own = [call for each, calls in _calls_of(packed, chosen).items() for call in calls if call.trace_id == each]
-        whole, everything = tally(own, pricer, Query()), chain(outcome.traces(chosen).items())
+        query = Query(where=(Condition("trace", tuple(chosen)),))
+        whole, everything = tally(own, pricer), chain(outcome.traces(chosen).items())
     else:
         chosen = heapq.nsmallest(top, costs, key=lambda each: (-costs[each], -tokens[each], each))
 
-    report = build_report(whole, rates, problems=outcome.problems, skipped=outcome.skipped, sampled=outcome.sampled)
+    bill = Bill(whole, outcome.doubts, query)
+    report = build_report(bill, rates, problems=outcome.problems, skipped=outcome.skipped)
     return Explanation(
         cost=report.cost,
         trace_count=len(chosen if traces else costs),
-        traces=trace_trees(outcome, packed, chosen, pricer, most_spans),
+        traces=trace_trees(outcome, packed, chosen, bill, pricer, most_spans),
         plain_sum=_plain_sum(everything, pricer),
+        doubts=report.doubts,
         gaps=report.gaps,
         problems=report.problems,
         skipped=report.skipped,
@@ -99,7 +105,7 @@ def _summarise(rates: RateTable, calls: list[Call]) -> _Share:
         tokens[call.trace_id] += call.claim.usage.input + call.claim.usage.output
         for each in call.merged:  # a trace that only repeats another's calls has something to explain too
             costs[each.trace_id] += 0
-    return _Share(tally(calls, pricer, Query()), costs, tokens, pack_calls(calls))
+    return _Share(tally(calls, pricer), costs, tokens, pack_calls(calls))
 
 
 def _calls_of(packed: Sequence[Shards], trace_ids: Sequence[str]) -> dict[str, list[Call]]:
@@ -136,7 +142,7 @@ def _plain_sum(traces: Iterable[tuple[str, list[Observation]]], pricer: Pricer) 
         if seen.claim and (seen.claim.usage.input or seen.claim.usage.output)
     )
     while some := list(islice(spans, 4096)):
-        total = sum(tally(some, pricer, Query()).lines.values(), total)
+        total = sum(tally(some, pricer).lines.values(), total)
     return Totals(
         calls=total.calls,
         prompt_tokens=total.usage.input,

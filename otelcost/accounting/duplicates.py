@@ -33,8 +33,10 @@ def merge_copies(counted: list[Call]) -> list[Call]:
         gone: set[int] = set()
         for cluster in _clusters(counted):
             # Twins differ at most in their output, so pair equal outputs first.
-            left = merge_overlapping(cluster, lambda one, other: one.claim.usage.output == other.claim.usage.output)
-            left = merge_overlapping(left, lambda one, other: True)
+            by_output: dict[int, list[Call]] = {}
+            for call in cluster:
+                by_output.setdefault(call.claim.usage.output, []).append(call)
+            left = merge_overlapping([call for alike in by_output.values() for call in merge_overlapping(alike)])
             gone |= set(map(id, cluster)) - set(map(id, left))
         if gone:
             counted = [call for call in counted if id(call) not in gone]
@@ -92,7 +94,7 @@ def _clusters(calls: list[Call]) -> Iterator[list[Call]]:
     yield from (run for run in runs.values() if len(run) > 1)
 
 
-def merge_overlapping(calls: list[Call], fits: Callable[[Call, Call], bool]) -> list[Call]:
+def merge_overlapping(calls: list[Call], fits: Callable[[Call, Call], bool] | None = None) -> list[Call]:
     """Join each call of one resource to the nearest call in flight that no scope of its own has seen."""
     if len(calls) < 2:
         return calls
@@ -103,11 +105,13 @@ def merge_overlapping(calls: list[Call], fits: Callable[[Call, Call], bool]) -> 
             each
             for group in in_flight.values()
             for each in _still_running(group, call)
-            if each.start < call.end and fits(each, call)
+            if each.start < call.end and (fits is None or fits(each, call))
             if same_model(each.claim, call.claim) and not ids_differ(each.claim, call.claim)
         ]
         if rivals:
-            twin = min(rivals, key=lambda each: distance(each, call))
+            twin = (
+                min(rivals, key=lambda each: (_distance(each, call), IN_TIME_ORDER(each))) if rivals[1:] else rivals[0]
+            )
             del in_flight[_scopes(twin)][id(twin)], kept[id(twin)]
             call = join(twin, call, "overlaps it in time, from another instrumentation")
         kept[id(call)] = in_flight.setdefault(_scopes(call), {})[id(call)] = call
@@ -144,7 +148,7 @@ def _standing(call: Call) -> tuple[bool, bool]:
     return is_counted(call.claim), not call.claim.traits & traits.SUM
 
 
-def distance(one: Call, other: Call) -> tuple[bool, int]:
+def _distance(one: Call, other: Call) -> tuple[bool, int]:
     return one.trace_id != other.trace_id, abs(one.start - other.start) + abs(one.end - other.end)
 
 

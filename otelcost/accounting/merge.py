@@ -13,8 +13,8 @@ _IF_BOTH = (
 ) | traits.RUNNING_TOTAL
 # These describe counts, so a span without counts has no say in them.
 _OF_COUNTS = traits.GUESSED | traits.OUTPUT_INFLATED | traits.OMITS_CACHE | traits.SUM
-_IF_EITHER = (traits.EMBEDDING | traits.INTERRUPTED | traits.REPLIED | traits.HIDDEN_USAGE | traits.LOST_SPANS) | (
-    traits.STREAM_REQUEST | traits.STREAM_LOG
+_IF_EITHER = (traits.EMBEDDING | traits.INTERRUPTED | traits.REPLIED | traits.HIDDEN_USAGE | traits.STATED) | (
+    traits.STREAM_REQUEST | traits.STREAM_LOG | traits.UNDER_A_CLAIM
 )
 _COST_RANK = {traits.COST_BILLED: 3, traits.COST_ESTIMATED: 2, traits.COST_FOREIGN: 1, 0: 0}
 
@@ -62,7 +62,7 @@ def _combine(ours: Claim, theirs: Claim) -> Claim:
     found = (both & _IF_BOTH & ~_OF_COUNTS) | (either & _IF_EITHER)
     if is_counted(ours) != is_counted(theirs):
         counted, blind = (ours, theirs) if is_counted(ours) else (theirs, ours)
-        usage = counted.usage
+        usage = counted.usage if blind.traits & traits.GUESSED else richest(counted.usage, blind.usage)
         found |= counted.traits & (_OF_COUNTS | traits.NO_USAGE | traits.BAD_COUNT)
         if blind.traits & traits.GUESSED:  # its estimate rests on the made-up counts
             blind = replace(blind, traits=blind.traits & ~traits.COST_ESTIMATED)

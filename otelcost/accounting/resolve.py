@@ -1,53 +1,84 @@
-"""Resolve observations into calls, each provider request once.
+"""Resolve observations into calls, each provider request once, and the doubts that belong to no call.
 
-The three steps look at different slices of a run, so each can be spread over processes:
+The steps look at different slices of a run, so each can be spread over processes:
 
 1. `find_calls` needs whole traces.
-2. `merge_counted` needs all the calls that have one input count.
-3. `join_loose` needs the loose spans of one resource, and the calls that step 2 held for them.
+2. `merge_by_count` needs all the calls that have one input count.
+3. `join_by_time` needs the spans of one resource that have no count to match, and the calls that step 2 held for them.
+4. `unexplained` needs the shortfalls of step 1, and the counts that came late in step 3.
 """
 
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from operator import attrgetter
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from otelcost.accounting.duplicates import merge_copies
-from otelcost.accounting.loose import MAYBE_LOOSE, Vicinity, is_loose, join_loose, trail
-from otelcost.accounting.wrappers import calls_in_trace
-from otelcost.core.observations import Call, Traces
-
-__all__ = ["find_calls", "is_sampled", "join_loose", "merge_counted", "resolve"]
-
-
-class Found(Struct):
-    counted: list[Call]
-    loose: list[Call]
+from otelcost.accounting.losses import LateCounts, Shortfall, late_counts
+from otelcost.accounting.overlaps import MAY_MATCH_BY_TIME, OverlapFilter, interval, is_matched_by_time, join_by_time
+from otelcost.accounting.traces import calls_in_trace
+from otelcost.core.doubts import Doubt, sampling_doubts
+from otelcost.core.observations import Call, SpanKey, Traces
 
 
-def resolve(traces: Traces) -> list[Call]:
-    """All three steps in one process. The calls do not depend on the order of the spans; their own order may."""
+class Resolution(Struct):
+    calls: list[Call] = field(default_factory=list)
+    doubts: list[Doubt] = field(default_factory=list)
+
+
+class Candidates(Struct):
+    """Calls whose copies in other places are still to be found."""
+
+    calls: list[Call]
+    shortfalls: list[Shortfall]
+    doubts: set[Doubt]
+
+
+def resolve(traces: Traces) -> Resolution:
+    """All the steps in one process. The calls do not depend on the order of the spans; their own order may."""
     found = find_calls(traces)
-    final, held = merge_counted(found.counted, Vicinity(map(trail, found.loose)))
-    return final + join_loose(found.loose + held)
+    merged = merge(found.calls)
+    lost = unexplained(found.shortfalls, counts_that_came_late(merged.calls)) if found.shortfalls else []
+    return Resolution(merged.calls, sorted({*found.doubts, *merged.doubts, *lost}))
 
 
-def find_calls(traces: Traces) -> Found:
-    found = Found([], [])
-    counted, loose = found.counted, found.loose
+def find_calls(traces: Traces) -> Candidates:
+    found = Candidates([], [], set())
     for trace_id, observations in traces.items():
-        for call in calls_in_trace(trace_id, observations):
-            if call.claim.traits & MAYBE_LOOSE and is_loose(call):
-                loose.append(call)
-            else:
-                counted.append(call)
+        of_trace = calls_in_trace(trace_id, observations)
+        found.calls += of_trace.calls
+        found.shortfalls += of_trace.shortfalls
+    if any(map(attrgetter("threshold"), chain.from_iterable(traces.values()))):
+        found.doubts = sampling_doubts(chain.from_iterable(traces.values()))
     return found
 
 
-def merge_counted(counted: list[Call], vicinity: Vicinity) -> tuple[list[Call], list[Call]]:
-    """The calls that are final, and those that a loose span may yet join."""
-    return vicinity.split(merge_copies(counted))
+def merge(calls: list[Call]) -> Resolution:
+    """Steps 2 and 3."""
+    by_count, by_time = split_by_match(calls)
+    final, held = merge_by_count(by_count, OverlapFilter(map(interval, by_time)))
+    joined, doubts = join_by_time(by_time + held)
+    return Resolution(final + joined, doubts)
 
 
-def is_sampled(traces: Traces) -> bool:
-    return any(map(attrgetter("threshold"), chain.from_iterable(traces.values())))
+def split_by_match(calls: list[Call]) -> tuple[list[Call], list[Call]]:
+    """The calls whose copies are found by their count, and those whose copies are found by their time."""
+    by_count: list[Call] = []
+    by_time: list[Call] = []
+    for call in calls:
+        (by_time if call.claim.traits & MAY_MATCH_BY_TIME and is_matched_by_time(call) else by_count).append(call)
+    return by_count, by_time
+
+
+def merge_by_count(calls: list[Call], overlaps: OverlapFilter) -> tuple[list[Call], list[Call]]:
+    """The calls that are final, and those that step 3 needs."""
+    return overlaps.split(merge_copies(calls))
+
+
+def counts_that_came_late(calls: Iterable[Call]) -> dict[SpanKey, LateCounts]:
+    return {key: counts for call in calls if call.merged and (counts := late_counts(call)) for key in call.spans()}
+
+
+def unexplained(shortfalls: Iterable[Shortfall], late: Mapping[SpanKey, LateCounts]) -> list[Doubt]:
+    return [each.doubt for each in shortfalls if not each.is_explained(late.get)]

@@ -1,58 +1,107 @@
-"""Add up priced calls. Tallies of parts of a run add up to the tally of the whole."""
+"""Add up priced calls. Tallies of parts of a run add up to the tally of the whole, and can be taken out again."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from operator import add
+from operator import add, neg
+from typing import Any, TypeVar
 
 from msgspec import Struct, field
 from msgspec.structs import astuple
 
-from otelcost.accounting.query import Query, getter
-from otelcost.core import traits
+from otelcost.accounting.query import EVERYTHING, TIME_KEYS, Query, getter
 from otelcost.core.money import Money, from_reported, to_usd
 from otelcost.core.observations import Call
-from otelcost.core.usage import NO_TOKENS, Usage, total
+from otelcost.core.times import is_dated
+from otelcost.core.usage import ZERO, Usage, total
+from otelcost.core.verdict import Bounds
 from otelcost.pricing.pricer import CostClass, Pricer, Tariff
 
+K = TypeVar("K")
 GroupKey = tuple[str | None, ...]
 
 _ALL_SAMPLES = 1 << 56
 
 
-class Sum(Struct, gc=False):
+class Sum(Struct, frozen=True, gc=False):
     calls: int = 0
     unpriced_calls: int = 0
     failed_calls: int = 0
     amount: Money = 0
+    below: Money = 0  # how much lower the bill may be
+    above: Money = 0  # how much higher, from the doubts that have a size
+    unbounded: int = 0  # the calls and doubts that have none
     at_rates: Money = 0  # the calls that a declared rate covers, at that rate, whatever their class
     scaled: Money = 0  # the amount, scaled up for sampling
-    doubts: int = 0  # above zero when the amount is only a floor
-    usage: Usage = NO_TOKENS
+    usage: Usage = ZERO
 
     @property
     def usd(self) -> Decimal | None:
-        """None when no call has a price: unknown is never $0."""
-        return to_usd(self.amount) if self.calls > self.unpriced_calls else None
+        """None when no call has a price: unknown is never $0. Refused requests alone are known to cost nothing."""
+        is_known = self.calls > self.unpriced_calls or (self.failed_calls and self.is_complete)
+        return to_usd(self.amount) if is_known else None
+
+    @property
+    def is_complete(self) -> bool:
+        return not self.unbounded and not self.above
+
+    @property
+    def bounds(self) -> Bounds:
+        return Bounds(self.amount - self.below, self.amount, None if self.unbounded else self.amount + self.above)
+
+    @property
+    def priced_bounds(self) -> Bounds:
+        """Without the doubts that have no size."""
+        return Bounds(self.amount - self.below, self.amount, self.amount + self.above)
+
+    def as_doubt(self) -> "Sum":
+        """What these calls add to a sum that they may or may not belong to."""
+        return Sum(above=self.amount + self.above, unbounded=self.unbounded)
 
     def __add__(self, other: "Sum") -> "Sum":
         numbers = map(add, astuple(self)[:-1], astuple(other)[:-1])
         return Sum(*numbers, Usage(*map(add, astuple(self.usage), astuple(other.usage))))  # type: ignore[call-arg]
 
+    def __neg__(self) -> "Sum":
+        return Sum(*map(neg, astuple(self)[:-1]), Usage(*map(neg, astuple(self.usage))))  # type: ignore[call-arg]
+
+
+NOTHING = Sum()
+UNBOUNDED = Sum(unbounded=1)
+
+
+def total_of(sums: Iterable[Sum]) -> Sum:
+    *numbers, usages = zip(*map(astuple, (NOTHING, *sums)), strict=True)
+    fields: list[Any] = [*map(sum, numbers), total(usages)]
+    return Sum(*fields)
+
+
+def accumulate(sums: dict[K, Sum], more: Iterable[tuple[K, Sum]]) -> None:
+    """A sum that comes to nothing is removed."""
+    for key, each in more:
+        if key not in sums:
+            sums[key] = each
+        elif (both := sums[key] + each) == NOTHING:
+            del sums[key]
+        else:
+            sums[key] = both
+
 
 class Tally(Struct):
     lines: dict[Tariff, Sum] = field(default_factory=dict)
     groups: dict[GroupKey, Sum] = field(default_factory=dict)
-    lost_traces: set[str] = field(default_factory=set)
-    undated_calls: int = 0  # left out by a time range, because they have no time
+    undated: "Tally | None" = None  # the calls that a time range left out, since nobody knows when they ran
 
     def add(self, other: "Tally") -> None:
-        for tariff, line in other.lines.items():
-            self.lines[tariff] = self.lines[tariff] + line if tariff in self.lines else line
-        for key, group in other.groups.items():
-            self.groups[key] = self.groups[key] + group if key in self.groups else group
-        self.lost_traces |= other.lost_traces
-        self.undated_calls += other.undated_calls
+        accumulate(self.lines, other.lines.items())
+        accumulate(self.groups, other.groups.items())
+        if other.undated:
+            self.undated = self.undated or Tally()
+            self.undated.add(other.undated)
+
+    def __neg__(self) -> "Tally":
+        lines = {tariff: -each for tariff, each in self.lines.items()}
+        return Tally(lines, {key: -each for key, each in self.groups.items()}, -self.undated if self.undated else None)
 
 
 def combined(parts: Iterable[Tally]) -> Tally:
@@ -66,74 +115,77 @@ class Selection(Struct):
     """The calls that a query covers, refused requests included."""
 
     by_tariff: dict[Tariff, list[Call]]
-    undated_calls: int = 0
+    undated: "Selection | None" = None
 
     def billed(self) -> dict[Tariff, list[Call]]:
         return {tariff: calls for tariff, calls in self.by_tariff.items() if tariff.cost_class is not CostClass.FAILED}
 
 
 def select(calls: Iterable[Call], pricer: Pricer, query: Query) -> Selection:
-    undated = 0
+    undated = None
     if query.is_timed:
         calls = list(calls)
-        undated = sum(not call.start and not call.claim.traits & traits.FAILED for call in calls)
-        calls = [call for call in calls if call.start and query.covers(call.start)]
+        if without_time := [call for call in calls if not is_dated(call.start)]:
+            timeless = Query(where=tuple(each for each in query.where if each.key not in TIME_KEYS))
+            undated = Selection(select(without_time, pricer, timeless).billed())
+        if query.since is not None or query.until is not None:
+            calls = [call for call in calls if is_dated(call.start) and query.covers(call.start, call.start)]
     alike: dict[Tariff, list[Call]] = defaultdict(list)
     tariff_of = pricer.tariff
     for call in calls:
         alike[tariff_of(call)].append(call)
-    for holds in query.conditions():
-        alike = {tariff: [call for call in chosen if holds(call, tariff)] for tariff, chosen in alike.items()}
-    return Selection({tariff: chosen for tariff, chosen in alike.items() if chosen}, undated)
+    for condition in query.where:
+        get, holds = getter(condition.key), condition.test()
+        alike = {tariff: [call for call in chosen if holds(get(call, tariff))] for tariff, chosen in alike.items()}
+    selection = Selection({tariff: chosen for tariff, chosen in alike.items() if chosen})
+    # A filter that asks for the calls with no time has them.
+    is_asked_for = any(not is_dated(call.start) for some in alike.values() for call in some) if undated else False
+    selection.undated = undated if undated and undated.by_tariff and not is_asked_for else None
+    return selection
 
 
-def tally(calls: Iterable[Call], pricer: Pricer, query: Query) -> Tally:
+def tally(calls: Iterable[Call], pricer: Pricer, query: Query = EVERYTHING) -> Tally:
     return tally_of(select(calls, pricer, query), query.by)
 
 
 def tally_of(selection: Selection, by: Sequence[str]) -> Tally:
-    result = Tally(undated_calls=selection.undated_calls)
+    result = Tally(undated=tally_of(selection.undated, by) if selection.undated else None)
     getters = [getter(key) for key in by]
-    groups = result.groups
     for tariff, chosen in selection.by_tariff.items():
         result.lines[tariff] = add_up(chosen, tariff)
-        if tariff.traits & traits.LOST_SPANS:
-            result.lost_traces.update(call.trace_id for call in chosen)
-        members: dict[GroupKey, list[Call]] = defaultdict(list)
-        columns = [[get(call, tariff) for call in chosen] for get in getters]
-        for key, call in zip(zip(*columns, strict=True), chosen, strict=False):
-            members[key].append(call)
-        for key, grouped in members.items():
-            group = add_up(grouped, tariff)
-            groups[key] = groups[key] + group if key in groups else group
+        if getters:
+            members: dict[GroupKey, list[Call]] = defaultdict(list)
+            columns = [[get(call, tariff) for call in chosen] for get in getters]
+            for key, call in zip(zip(*columns, strict=True), chosen, strict=True):
+                members[key].append(call)
+            accumulate(result.groups, [(key, add_up(grouped, tariff)) for key, grouped in members.items()])
     return result
 
 
 def add_up(calls: list[Call], tariff: Tariff) -> Sum:
     """The sum of calls that share a tariff."""
-    cost_class, card = tariff.cost_class, tariff.card
+    cost_class, card, number = tariff.cost_class, tariff.card, len(calls)
     if cost_class is CostClass.FAILED:
-        return Sum(failed_calls=len(calls))
-    usage = total([call.claim.usage for call in calls]) if len(calls) > 1 else calls[0].claim.usage
+        return Sum(failed_calls=number)
+    usage = total([call.claim.usage for call in calls]) if number > 1 else calls[0].claim.usage
     if cost_class is CostClass.UNPRICED:
-        return Sum(len(calls), len(calls), doubts=1, usage=usage)
+        return Sum(number, number, unbounded=number, usage=usage)
     amount = at_rates = card.cost(usage) if card else 0
     if cost_class is CostClass.REPORTED:
         amount = sum(from_reported(call.claim.cost) for call in calls)
-    unseen = [_unseen(call, tariff) for call in calls if call.threshold]
-    doubtful = bool(unseen) or bool(doubts_of(tariff))
-    if usage.cache_write and card and cost_class is CostClass.DERIVED:
-        doubtful = doubtful or any(card.underpriced_writes(usage))
-    return Sum(len(calls), 0, 0, amount, at_rates, amount + sum(unseen), doubtful, usage)
+    below = above = unbounded = 0
+    for margin in tariff.margins:
+        if margin.card is None:
+            unbounded = number
+        elif margin.is_below:
+            below += margin.card.cost(usage)
+        else:
+            above += margin.card.cost(usage)
+    dropped = sum([_dropped_with(call, tariff) for call in calls if call.threshold])
+    return Sum(number, 0, 0, amount, below, above, unbounded, at_rates, amount + dropped, usage)
 
 
-def doubts_of(tariff: Tariff) -> int:
-    """The traits that make a priced call's dollars a floor. The provider's own charge settles those about counts."""
-    charged = tariff.cost_class is CostClass.REPORTED and not tariff.is_estimate
-    return tariff.traits & (traits.LOST_SPANS | (0 if charged else traits.GUESSED | traits.HIDDEN_USAGE))
-
-
-def _unseen(call: Call, tariff: Tariff) -> Money:
+def _dropped_with(call: Call, tariff: Tariff) -> Money:
     """The likely cost of the calls like this one that the sampler dropped."""
     is_derived = tariff.card and tariff.cost_class is CostClass.DERIVED
     amount = tariff.card.cost(call.claim.usage) if tariff.card and is_derived else from_reported(call.claim.cost)

@@ -22,10 +22,15 @@ def build_tree(observations: list[Observation]) -> Tree:
         if not seen.span_id:
             nameless.append(seen)
         elif (known := tree.setdefault(seen.span_id, seen)) != seen:
-            tree[seen.span_id] = max(known, seen, key=_completeness)
+            tree[seen.span_id] = fuller(known, seen)
     for number, seen in enumerate(sorted(nameless, key=_completeness), 1):
         tree[f"#{number}"] = replace(seen, span_id=f"#{number}")
     return tree
+
+
+def fuller(one: Observation, other: Observation) -> Observation:
+    """Of two deliveries of one span."""
+    return max(one, other, key=_completeness)
 
 
 def _completeness(seen: Observation) -> tuple[int, int, bytes]:

@@ -1,220 +1,89 @@
-"""Within one trace: which spans are calls, and which only repeat or sum the calls below them."""
+"""What a span with usage below it is. `judge` is the table "Spans above other spans" in docs/counting.md."""
 
-from operator import attrgetter
+from collections.abc import Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from otelcost.accounting.duplicates import merge_duplicates
-from otelcost.accounting.loose import MAYBE_LOOSE
+from otelcost.accounting.losses import Shortfall, lost_spans
 from otelcost.accounting.merge import absorb, ids_differ, is_counted, same_model
-from otelcost.accounting.tree import CycleError, Owner, Tree, build_tree, cut_cycles, inherited_labels, owner_of
+from otelcost.accounting.overlaps import MAY_MATCH_BY_TIME
 from otelcost.core import traits
-from otelcost.core.observations import Call, Claim, Observation
+from otelcost.core.observations import Call, Claim
 
-Wrappers = dict[str, str]  # why each span that has a claim is no call, by span id
+_FAILED, _SUM = traits.FAILED, traits.SUM
+_MOST_AWAITED = 4096  # so that a deep trace stays linear
 
-_Children = dict[str, list[Observation]]
 
-_IN_START_ORDER = attrgetter("start", "span_id")
-_FAILED, _BLIND = traits.FAILED, traits.NO_INPUT | traits.GUESSED
-_MOST_ADOPTERS = 64
+class Settled(Struct, frozen=True, gc=False):
+    """What the calls come to that no span further up can repeat on their own."""
+
+    input: int = 0
+    output: int = 0
+    sample: Call | None = None  # any of them that was not refused
+    summed: Claim | None = None  # one that has counts, and no tool span above it
+    awaited: tuple[str, ...] = ()  # those that have no counts, by span id
+
+
+class Judgement(Struct, gc=False):
+    call: Call | None  # the call that the span is, or is part of; a span further up may repeat it again
+    settled: Settled  # everything else below the span
+    final: list[Call]  # the calls that were settled here
+    why: str = ""  # why the span is no call
+    shortfall: Shortfall | None = None
+
+
+Child = tuple[Call | Judgement, bool]  # the nearest span below that has a claim, and whether a tool span is between
 
 
 class _Below(Struct, gc=False):
-    """What lies under a span. Only `calls` can still be merged with it; the rest are settled."""
-
-    calls: list[Call]
-    summed: Claim | None = None  # a settled claim that has counts, and no tool span above it
-    input: int = 0  # the settled tokens, those under tools included
-    output: int = 0
-    sample: Call | None = None  # any settled call
-    has_blind: bool = False  # some settled call has no counts
+    calls: list[Call]  # those that the span may repeat
+    counted: list[Call]  # of those
+    behind_tools: list[Call]
+    settled: Settled  # includes `behind_tools`
 
 
-def calls_in_trace(trace_id: str, observations: list[Observation], wrappers: Wrappers | None = None) -> list[Call]:
-    """The calls of one whole trace. Copies that are not nested are left for `merge_duplicates`."""
-    tree = build_tree(observations)
-    try:
-        return _calls_in_tree(trace_id, tree, wrappers)
-    except CycleError:
-        cut_cycles(tree)
-        return _calls_in_tree(trace_id, tree, wrappers)
-
-
-def _calls_in_tree(trace_id: str, tree: Tree, wrappers: Wrappers | None) -> list[Call]:
-    claimants = []
-    has_labels = False
-    for seen in tree.values():
-        if seen.claim is not None:
-            claimants.append(seen)
-        if seen.labels is not None:
-            has_labels = True
-    claimants.sort(key=_IN_START_ORDER)
-    inherited = inherited_labels(tree, claimants) if has_labels else None
-
-    roots: list[Observation] = []
-    children: _Children = {}
-    calls: dict[str, Call] = {}
-    behind_tool: set[str] = set()
-    owners: dict[str, Owner] = {}
-    for seen in claimants:
-        claim: Claim = seen.claim  # type: ignore[assignment]  # every claimant has one
-        labels = inherited[seen.span_id] if inherited else None
-        if claim.resource_labels:
-            labels = claim.resource_labels | labels if labels else claim.resource_labels
-        calls[seen.span_id] = Call(trace_id, seen.span_id, seen.start, seen.end, claim, labels, seen.threshold)
-        owner, crossed = tree.get(seen.parent_id), False
-        if owner is not None and owner.claim is None:
-            owner, crossed = owner_of(tree, owner, owners) if owner.parent_id else (None, False)
-        if owner is None:
-            roots.append(seen)
-            continue
-        if owner.span_id in children:
-            children[owner.span_id].append(seen)
-        else:
-            children[owner.span_id] = [seen]
-        if crossed or seen.is_tool:
-            behind_tool.add(seen.span_id)
-    if len(roots) > 1:
-        _adopt_orphans(tree, roots, children)
-    if not children:
-        return list(calls.values())
-
-    parents_first = [seen.span_id for seen in roots if seen.span_id in children]
-    if len(children) > len(parents_first):
-        for span_id in parents_first:  # grows as it goes
-            parents_first += [child.span_id for child in children[span_id] if child.span_id in children]
-        if len(children) > len(parents_first):
-            raise CycleError
-
-    done: list[Call] = []
-    results: dict[str, _Below] = {}
-    for span_id in reversed(parents_first):
-        below = _Below([])
-        for child in children[span_id]:
-            if child.span_id in results:
-                _gather(below, results.pop(child.span_id), child.span_id in behind_tool, done)
-            elif child.span_id in behind_tool:
-                _settle(below, [calls[child.span_id]], done)
-            else:
-                below.calls.append(calls[child.span_id])
-        verdict = _judge(calls[span_id], below, done)
-        if verdict and wrappers is not None:
-            wrappers[span_id] = verdict
-        results[span_id] = below
-    for seen in roots:
-        done += results[seen.span_id].calls if seen.span_id in results else (calls[seen.span_id],)
-    return done
-
-
-def _adopt_orphans(tree: Tree, roots: list[Observation], children: _Children) -> None:
-    """Calls whose parent span was lost still belong to the agent span that was running around them."""
-    agents = [seen for seen in roots if seen.claim and seen.claim.traits & traits.SUM][:_MOST_ADOPTERS]
-    if not agents:
-        return
-    kept = []
-    for seen in roots:
-        claim = seen.claim
-        around = [
-            agent
-            for agent in (agents if claim and not claim.traits & traits.SUM and seen.parent_id else ())
-            if agent.start <= seen.start < seen.end <= agent.end and seen.parent_id not in tree
-        ]
-        # With the agent's own parent missing too, the two may just be siblings.
-        if around and around[-1].parent_id != seen.parent_id:
-            children.setdefault(around[-1].span_id, []).append(seen)
-        else:
-            kept.append(seen)
-    roots[:] = kept
-
-
-def _gather(below: _Below, child: _Below, behind_tool: bool, done: list[Call]) -> None:
-    below.input += child.input
-    below.output += child.output
-    below.sample = below.sample or child.sample
-    below.has_blind |= child.has_blind
-    if behind_tool:
-        _settle(below, child.calls, done)
-    else:
-        below.calls += child.calls
-        below.summed = below.summed or child.summed
-
-
-def _settle(below: _Below, calls: list[Call], done: list[Call]) -> None:
-    for call in calls:
-        claim = call.claim
-        below.input += claim.usage.input
-        below.output += claim.usage.output
-        if not claim.traits & _FAILED:
-            below.sample = call
-            if claim.traits & _BLIND:
-                below.has_blind = True
-    done += calls
-
-
-def _judge(span: Call, below: _Below, done: list[Call]) -> str:
-    """Decide what a span with claims under it is, and leave in `below` what its own parent sees.
-
-    Returns why the span is a wrapper, or nothing if it is a call or part of one.
-    """
-    claim = span.claim
-    calls = below.calls
-    counted = calls
-    for call in calls:
-        if call.claim.scope != calls[0].claim.scope or call.claim.traits & MAYBE_LOOSE:
-            calls = merge_duplicates(calls)  # copies side by side must not be summed
-            counted = [call for call in calls if is_counted(call.claim)]
-            break
-    verdict = ""
+def judge(span: Call, children: Iterable[Child]) -> Judgement:
+    """The calls of `children` may be merged with `span`, and so changed."""
+    claim, below = span.claim, _below(children)
     if not is_counted(claim):
-        stands = _without_counts(span, calls, counted, below)
-        verdict = "" if stands else "it has no usage, and there are calls below it"
-    elif counted or below.summed:
-        stands = _described_by(span, counted)
-        if not stands and not claim.traits & traits.SUM and _is_own_call(claim, counted, below):
-            stands = span
-        if not stands:
-            _settle(below, calls, done)
-            below.calls, below.summed = [], claim
-            return _check_total(claim, below, counted)
-    elif claim.traits & traits.SUM and (claim.usage.input, claim.usage.output) == (below.input, below.output):
-        stands, verdict = None, "it sums the calls under its tools"
-    else:
-        stands, calls = span, _absorb_blind(span, calls)
-
-    if len(calls) > 1 or (calls and calls[0] is not stands):
-        rest = [call for call in calls if call is not stands]
-        below.summed = below.summed or next((call.claim for call in counted if call is not stands), None)
-        _settle(below, rest, done)
-    below.calls = [stands] if stands else []
-    return verdict
+        return _judge_without_counts(span, below)
+    if not below.counted and not below.settled.summed:
+        if claim.traits & _SUM and (claim.usage.input, claim.usage.output) == (
+            below.settled.input,
+            below.settled.output,
+        ):
+            return _judgement(None, below.calls, below, "it sums the calls under its tools")
+        return _stand_for_those_without_counts(span, below)
+    if repeated := _repeated_call(claim, below.counted):
+        absorb(repeated, span, "wraps it with the same counts")
+        return _judgement(repeated, below.calls, below)
+    if not claim.traits & _SUM and _is_own_call(claim, below):
+        return _judgement(span, below.calls, below)
+    return _judge_total(span, below)
 
 
-def _described_by(span: Call, counted: list[Call]) -> Call | None:
-    """Merge a wrapper into the one call below that it repeats."""
-    claim, usage = span.claim, span.claim.usage
+def _repeated_call(claim: Claim, counted: list[Call]) -> Call | None:
+    usage = claim.usage
     same = [call for call in counted if call.claim.usage.input == usage.input]
     if len(same) > 1:
         same = [call for call in same if call.claim.usage.output == usage.output] or same
-    if not same and len(counted) == 1 and not claim.traits & traits.SUM:
+    if not same and len(counted) == 1 and not claim.traits & _SUM:
         # One of the two left the cache out of its input, and gave no count to add back.
         inner = counted[0].claim
         if inner.usage.output == usage.output > 0 and same_model(claim, inner) and not ids_differ(claim, inner):
             same = counted
-    if not same:
-        return None
-    absorb(same[-1], span, "wraps it with the same counts")
-    return same[-1]
+    return same[-1] if same else None
 
 
-def _is_own_call(claim: Claim, counted: list[Call], below: _Below) -> bool:
+def _is_own_call(claim: Claim, below: _Below) -> bool:
     """A model call can have another below it, as a chat has its guardrail."""
-    others = [call.claim for call in counted]
+    others = [call.claim for call in below.counted]
     visible = sum(other.usage.input for other in others)
-    if below.summed:
-        others.append(below.summed)
-    if claim.usage.input in (visible, visible + below.input) or claim.usage.input == others[-1].usage.input:
+    if below.settled.summed:
+        others.append(below.settled.summed)
+    if claim.usage.input in (visible, visible + below.settled.input, others[-1].usage.input):
         return False
     if not any(same_model(claim, other) for other in others):
         return True
@@ -222,56 +91,126 @@ def _is_own_call(claim: Claim, counted: list[Call], below: _Below) -> bool:
     return claim.usage.input < visible and all(ids_differ(claim, other) for other in others)
 
 
-def _check_total(claim: Claim, below: _Below, counted: list[Call]) -> str:
-    usage = claim.usage
-    if usage.input <= below.input and usage.output <= below.output:
-        return "it repeats the usage of the calls below it"
+def _judge_total(span: Call, below: _Below) -> Judgement:
+    """The span is a wrapper. If it claims more than is below it, calls are missing."""
+    claim, usage = span.claim, span.claim.usage
+    found, final = _settle(below.settled, below.calls, claim), below.behind_tools + below.calls
+    if usage.input <= found.input and usage.output <= found.output:
+        return Judgement(None, found, final, "it repeats the usage of the calls below it")
     if claim.traits & traits.RUNNING_TOTAL:
-        return "it is a running total that includes earlier calls"
-    if below.has_blind:  # those calls are reported as unpriced, which explains the gap
-        return "it sums the calls below it, and some of them have no usage"
-    for call in counted or filter(None, [below.sample]):
-        call.claim = replace(call.claim, traits=call.claim.traits | traits.LOST_SPANS)
-    return (
+        return Judgement(None, found, final, "it is a running total that includes earlier calls")
+    why = (
         f"it claims {usage.input:,} + {usage.output:,} tokens, but the calls below it have "
-        f"{below.input:,} + {below.output:,}: spans were lost"
+        f"{found.input:,} + {found.output:,}"
+    ) + (", and some have no usage" if found.awaited else ": spans were lost")
+    shortfall = Shortfall(
+        lost_spans(span, [*final, found.sample] if found.sample else final),
+        usage.input - found.input,
+        usage.output - found.output,
+        found.awaited,
+        frozenset(call.span_id for call in final if found.awaited and is_counted(call.claim)),
     )
+    # A span further up takes this one at its word, so that the same loss is not found again.
+    taken = Settled(max(usage.input, found.input), max(usage.output, found.output), found.sample, claim)
+    return Judgement(None, taken, final, why, shortfall)
 
 
-def _absorb_blind(span: Call, calls: list[Call]) -> list[Call]:
-    """A span with counts stands for the spans below it that have none. Returns those that it does not."""
-    is_sum = span.claim.traits & traits.SUM
-    own_scope = span.claim.scope
+def _stand_for_those_without_counts(span: Call, below: _Below) -> Judgement:
+    is_sum, own_scope = span.claim.traits & _SUM, span.claim.scope
     taken: set[str] = set()
     rest = []
-    for call in reversed(calls):
+    for call in reversed(below.calls):
         claim = call.claim
         # One request has one span per scope, while an agent's total covers all that other scopes saw.
         has_room = claim.scope not in taken or claim.traits & traits.UNSURE or (is_sum and claim.scope != own_scope)
-        if has_room and not claim.traits & traits.FAILED and same_model(span.claim, claim):
+        if has_room and not claim.traits & _FAILED and same_model(span.claim, claim):
             taken.add(claim.scope)
             absorb(span, call, "is nested in it and has no usage")
         else:
             rest.append(call)
-    return rest
+    return _judgement(span, rest, below)
 
 
-def _without_counts(span: Call, calls: list[Call], counted: list[Call], below: _Below) -> Call | None:
-    """The call that a span without counts is part of: one below it, itself, or none."""
-    claim = span.claim
+def _judge_without_counts(span: Call, below: _Below) -> Judgement:
+    """Such a span is part of the one call below that is like it. If several are, it is none; if none is, its own."""
+    claim, calls, settled = span.claim, below.calls, below.settled
     unsure = claim.traits & traits.UNSURE
-    alike = [call for call in counted or calls if same_model(claim, call.claim)]
-    if not counted and claim.traits & traits.REPLIED and not claim.traits & traits.FAILED:
-        alike = [call for call in alike if not call.claim.traits & traits.FAILED]
+    alike = [call for call in below.counted or calls if same_model(claim, call.claim)]
+    if not below.counted and claim.traits & traits.REPLIED and not claim.traits & _FAILED:
+        alike = [call for call in alike if not call.claim.traits & _FAILED]
     if len(alike) > 1:  # retries are failures, and the last attempt is the call
-        alike = [call for call in alike if not call.claim.traits & traits.FAILED] or alike[-1:]
-    if len(alike) == 1 and not (unsure and (len(calls) > 1 or below.sample)):
-        inner = alike[0]
+        alike = [call for call in alike if not call.claim.traits & _FAILED] or alike[-1:]
+    if len(alike) == 1 and not (unsure and (len(calls) > 1 or settled.sample)):
         # A span that shows neither a reply nor an interruption only passed the refusal on.
-        if inner.claim.traits & traits.FAILED and not claim.traits & (traits.INTERRUPTED | traits.REPLIED):
-            span.claim = replace(claim, traits=claim.traits | traits.FAILED)
-        absorb(inner, span, "wraps it and has no usage")
-        return inner
-    if alike or (below.summed and same_model(claim, below.summed)) or (unsure and (calls or below.sample)):
-        return None
-    return span
+        if alike[0].claim.traits & _FAILED and not claim.traits & (traits.INTERRUPTED | traits.REPLIED):
+            span.claim = replace(claim, traits=claim.traits | _FAILED)
+        absorb(alike[0], span, "wraps it and has no usage")
+        return _judgement(alike[0], calls, below)
+    if alike or (settled.summed and same_model(claim, settled.summed)) or (unsure and (calls or settled.sample)):
+        return _judgement(None, calls, below, "it has no usage, and there are calls below it")
+    return _judgement(span, calls, below)
+
+
+def _judgement(call: Call | None, calls: list[Call], below: _Below, why: str = "") -> Judgement:
+    """The span is `call`, so the other calls below it are settled."""
+    if not (rest := [each for each in calls if each is not call]):
+        return Judgement(call, below.settled, below.behind_tools, why)
+    summed = below.settled.summed or next((each.claim for each in below.counted if each is not call), None)
+    return Judgement(call, _settle(below.settled, rest, summed), below.behind_tools + rest, why)
+
+
+_NOTHING = Settled()
+
+
+def _below(children: Iterable[Child]) -> _Below:
+    calls: list[Call] = []
+    behind_tools: list[Call] = []
+    deeper: list[tuple[Settled, bool]] = []
+    for child, is_behind_tool in children:
+        if isinstance(child, Judgement):
+            if child.settled is not _NOTHING:
+                deeper.append((child.settled, is_behind_tool))
+            if child.call is None:
+                continue
+            child = child.call
+        (behind_tools if is_behind_tool else calls).append(child)
+
+    settled = _add_up(deeper) if deeper else _NOTHING
+    if behind_tools:  # a sub-agent's calls are not the usage of the call above its tool
+        settled = _settle(settled, behind_tools, settled.summed)
+    for call in calls:
+        if call.claim.scope != calls[0].claim.scope or call.claim.traits & MAY_MATCH_BY_TIME:
+            calls = merge_duplicates(calls)  # copies side by side must not be summed
+            return _Below(calls, [call for call in calls if is_counted(call.claim)], behind_tools, settled)
+    return _Below(calls, calls, behind_tools, settled)
+
+
+def _add_up(deeper: list[tuple[Settled, bool]]) -> Settled:
+    tokens_in = tokens_out = 0
+    sample = summed = None
+    awaited: list[str] = []
+    for each, is_behind_tool in deeper:
+        tokens_in += each.input
+        tokens_out += each.output
+        sample = sample or each.sample
+        summed = summed or (None if is_behind_tool else each.summed)
+        awaited += each.awaited
+    return Settled(tokens_in, tokens_out, sample, summed, tuple(awaited[:_MOST_AWAITED]))
+
+
+def _settle(before: Settled, calls: list[Call], summed: Claim | None) -> Settled:
+    tokens_in, tokens_out, sample = before.input, before.output, before.sample
+    awaited = []
+    for call in calls:
+        claim = call.claim
+        if claim.traits & _FAILED:
+            continue
+        sample = call
+        if not claim.traits & MAY_MATCH_BY_TIME or is_counted(claim):
+            tokens_in += claim.usage.input
+            tokens_out += claim.usage.output
+        else:
+            call.claim = replace(claim, traits=claim.traits | traits.UNDER_A_CLAIM)
+            awaited.append(call.span_id)
+    every = (*before.awaited, *awaited)[:_MOST_AWAITED] if awaited else before.awaited
+    return Settled(tokens_in, tokens_out, sample, summed, every)

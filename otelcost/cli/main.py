@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
-from otelcost import __version__
 from otelcost.cli import commands
 from otelcost.cli.memory import collector_paused
 from otelcost.cli.output import complain
 from otelcost.core.errors import OtelcostError
+from otelcost.core.version import VERSION
 
 _COMMANDS = ["analyze", "explain", "rates", "diff", "exec", "eval", "serve"]  # as a new user meets them
 
@@ -38,7 +38,7 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(__version__, prog_name="otelcost")
+@click.version_option(VERSION, prog_name="otelcost")
 def main() -> None:
     """Turn OpenTelemetry traces into an LLM bill.
 

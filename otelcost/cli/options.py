@@ -24,11 +24,14 @@ output = click.option(
     "--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file instead of stdout."
 )
 allow_unpriced = click.option(
-    "--allow-unpriced", is_flag=True, help="Hold the budget against the total even when that is only a floor."
+    "--allow-unpriced", is_flag=True, help="Hold the budget against the total even when the bill may be higher."
 )
 
 where = click.option(
-    "--where", metavar="KEY=VALUE", multiple=True, help="Keep only these calls. Takes the keys of --by."
+    "--where",
+    metavar="KEY=VALUE",
+    multiple=True,
+    help="Keep only these calls; KEY!=VALUE keeps the others. Takes the keys of --by.",
 )
 
 
@@ -46,6 +49,8 @@ def conditions(pairs: Iterable[str]) -> dict[str, list[str]]:
     """The values of `--where KEY=VALUE`, by key."""
     found: dict[str, list[str]] = {}
     for key, value in _split(pairs, "--where", "KEY=VALUE, as in service=support"):
+        if value.startswith("="):
+            raise click.BadParameter(f"write {key}{value}, with one equals sign", param_hint="--where")
         found.setdefault(key, []).append(value)
     return found
 

@@ -101,7 +101,9 @@ def list_problems(read: "Report | Explanation | Survey") -> None:
 def _warn_of_a_floor(report: "Report") -> None:
     """For output that nobody is reading yet, where an incomplete total could go unseen."""
     if report.gaps:
-        complain(f"warning: the total is only a floor. {report.gaps[0].message}")
+        from otelcost.reports.gates import why_incomplete
+
+        complain(f"warning: {why_incomplete(1, report.cost)}. {report.gaps[0].message}")
 
 
 @contextmanager

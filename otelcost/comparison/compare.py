@@ -9,19 +9,20 @@ from otelcost.accounting.tally import GroupKey
 from otelcost.comparison import gate
 from otelcost.comparison.causes import find_causes
 from otelcost.comparison.model import Change, Diff, Per, Share, Side
-from otelcost.comparison.runs import Case, Run, Saved
+from otelcost.comparison.runs import Case, Compared, Saved
 from otelcost.core.errors import OtelcostError
 from otelcost.core.money import DOLLAR, Money, to_usd
 from otelcost.reports.build import OTHER
 from otelcost.reports.model import Row
+from otelcost.reports.outline import fold
 from otelcost.reports.words import listed
 
 Rows = dict[GroupKey, list[Row]]
 
 
 def compare(
-    base: Run,
-    head: Run,
+    base: Compared,
+    head: Compared,
     *,
     by: Sequence[str] = (),
     per: Per = "run",
@@ -45,12 +46,12 @@ def compare(
         causes=find_causes(base.report.cost.models, head.report.cost.models, units, change),
         by=by,
         groups=_groups((base.rows(by), head.rows(by)), by, units, top, (_is_whole(base), _is_whole(head))),
-        gate=gate.check(limits or gate.Limits(), before, after, units),
+        gate=gate.check(limits or gate.Limits(), before, after),
         notes=list(_notes(base, head, per)),
     )
 
 
-def _units(run: Run, per: Per) -> int:
+def _units(run: Compared, per: Per) -> int:
     if per == "run":
         return 1
     traces = _traces(run)
@@ -61,31 +62,31 @@ def _units(run: Run, per: Per) -> int:
     return traces or 1
 
 
-def _traces(run: Run) -> int | None:
+def _traces(run: Compared) -> int | None:
     return run.report.traces if run.cases is None else len(run.cases)
 
 
-def _default_keys(base: Run, head: Run) -> list[str]:
+def _default_keys(base: Compared, head: Compared) -> list[str]:
     if base.cases is None or head.cases is None:
         return ["model"]
     has_matrix = any(len({case.target for case in cases}) > 1 for cases in (base.cases, head.cases))
     return ["case", "target"] if has_matrix else ["case"]
 
 
-def _is_whole(run: Run) -> bool:
+def _is_whole(run: Compared) -> bool:
     """Whether a group that the run lacks truly had no calls."""
     return not run.unfinished and all(gap.model or gap.calls for gap in run.report.gaps)
 
 
-def _side(run: Run, units: int) -> Side:
+def _side(run: Compared, units: int) -> Side:
     report, cost = run.report, run.report.cost
     return Side(
         name=run.name,
         calls=cost.calls,
         total_tokens=cost.total_tokens,
-        cost_usd=None
-        if cost.calls == cost.unpriced_calls and not cost.complete
-        else to_usd(_divided(cost.total_usd, units)),
+        cost_usd=None if cost.cost_usd is None else to_usd(_divided(cost.total_usd, units)),
+        low_usd=to_usd(_divided(cost.low_usd, units)),
+        high_usd=None if cost.high_usd is None or run.unfinished else to_usd(_divided(cost.high_usd, units)),
         complete=cost.complete and not run.unfinished,
         total_usd=cost.total_usd,
         traces=_traces(run),
@@ -143,13 +144,15 @@ def _groups(
 def _share(rows: Sequence[Row], units: int) -> Share | None:
     if not rows:
         return None
-    calls, complete = sum(row.calls for row in rows), all(row.complete for row in rows)
-    is_unknown = all(row.cost_usd is None for row in rows) and (calls or not complete)
+    row = fold(rows)
+    is_unknown = row.cost_usd is None and (row.calls or not row.complete)
     return Share(
-        calls=calls,
-        total_tokens=sum(row.total_tokens for row in rows),
+        calls=row.calls,
+        total_tokens=row.total_tokens,
         cost_usd=None if is_unknown else to_usd(_amount(rows, units)),
-        complete=complete,
+        low_usd=to_usd(_money(row.low_usd) // units),
+        high_usd=None if row.high_usd is None else to_usd(_money(row.high_usd) // units),
+        complete=row.complete,
         status=_status(rows),
     )
 
@@ -159,7 +162,7 @@ def _status(rows: Sequence[Row]) -> str | None:
     return "mixed" if len(statuses) > 1 else next(iter(statuses), None)
 
 
-def _notes(base: Run, head: Run, per: Per) -> Iterator[str]:
+def _notes(base: Compared, head: Compared, per: Per) -> Iterator[str]:
     if base.cases is not None and head.cases is not None:
         before, after = ({case.id for case in cases} for cases in (base.cases, head.cases))
         for side, only in (("base", before - after), ("head", after - before)):

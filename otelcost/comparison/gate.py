@@ -7,6 +7,7 @@ from typing import NamedTuple
 from otelcost.comparison.model import Gate, Side
 from otelcost.core.errors import OtelcostError
 from otelcost.core.money import dollars
+from otelcost.core.verdict import Bounds, Limit, Verdict
 
 
 class Limits(NamedTuple):
@@ -28,24 +29,29 @@ class Limits(NamedTuple):
         return cls(share, amount)
 
 
-def check(limits: Limits, base: Side, head: Side, units: tuple[int, int]) -> Gate | None:
+def check(limits: Limits, base: Side, head: Side) -> Gate | None:
     if limits == Limits():
         return None
-    before = Fraction(base.total_usd) / units[0]
-    increase = Fraction(head.total_usd) / units[1] - before
-    passed = []
-    if limits.percent is not None and increase > before * Fraction(limits.percent) / 100:
-        passed.append(f"{limits.percent:f}%")
-    if limits.usd is not None and increase > limits.usd:
-        passed.append(dollars(limits.usd))
+    before, after = (Fraction(side.cost_usd or 0) for side in (base, head))
+    allowed: dict[str, Fraction] = {}
+    if limits.percent is not None:
+        allowed[f"{limits.percent:f}%"] = Fraction(limits.percent) / 100 * before
+    if limits.usd is not None:
+        allowed[dollars(limits.usd)] = Fraction(limits.usd)
+
+    reason, passed = f"the limit cannot be verified: {why_unverifiable(base, head)}", []
     # Against a base that is only a floor, an increase may be no increase at all.
-    exceeded = bool(passed) and base.complete and bool(base.calls)
-    reason = None
-    if exceeded:
-        reason = f"the increase is above the limit of {' and of '.join(passed)}"
-    elif doubt := why_unverifiable(base, head):
-        reason = f"the limit cannot be verified: {doubt}"
-    return Gate(max_increase_percent=limits.percent, max_increase_usd=limits.usd, exceeded=exceeded, reason=reason)
+    if base.calls and base.high_usd is not None:
+        least = after - Fraction(base.high_usd)
+        most = None if head.high_usd is None or not head.calls else Fraction(head.high_usd) - before
+        verdicts = {name: Limit(amount).verdict(Bounds(least, least, most)) for name, amount in allowed.items()}
+        if passed := [name for name, verdict in verdicts.items() if verdict is Verdict.EXCEEDED]:
+            reason = f"the increase is above the limit of {' and of '.join(passed)}"
+        elif Verdict.UNVERIFIABLE not in verdicts.values():
+            reason = ""
+    return Gate(
+        max_increase_percent=limits.percent, max_increase_usd=limits.usd, exceeded=bool(passed), reason=reason or None
+    )
 
 
 def why_unverifiable(base: Side, head: Side) -> str | None:

@@ -5,19 +5,18 @@ from typing import Literal
 
 from pydantic import Field
 
-from otelcost.reports.model import Gap, InputProblem, Part
+from otelcost.reports.model import Bounded, Gap, InputProblem, Part
 
 Per = Literal["run", "trace"]
 CauseKind = Literal["calls", "model_mix", "tokens_per_call", "caching", "rates", "unpriced"]
 
 
-class Share(Part):
+class Share(Bounded):
     """One side of a group."""
 
     calls: int = 0
     total_tokens: int = 0
     cost_usd: Decimal | None = Decimal(0)  # for each `Diff.per`; None when no call has a price
-    complete: bool = True
     status: str | None = None  # of an eval case
 
 

@@ -3,7 +3,7 @@
 from otelcost.comparison.gate import why_unverifiable
 from otelcost.comparison.model import Cause, Change, Diff, Gate, Share, Side
 from otelcost.core.money import dollars
-from otelcost.reports.outline import NONE, Grid, change, cost, signed
+from otelcost.reports.outline import NONE, Grid, change, cost, in_words, signed
 from otelcost.reports.words import count
 
 DEFAULT_ROWS = 20
@@ -54,7 +54,7 @@ def size(side: Side) -> str:
 
 
 def side_lines(diff: Diff) -> list[str]:
-    return [f"{label} {cost(side)}: {size(side)}, {side.name}" for label, side in sides(diff)]
+    return [f"{label} {in_words(side)}: {size(side)}, {side.name}" for label, side in sides(diff)]
 
 
 def limit(gate: Gate) -> str:

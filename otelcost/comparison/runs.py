@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import click
 from pydantic import Field, ValidationError
@@ -55,7 +55,7 @@ class Saved(Report):
     halted: bool = False
 
 
-class Run(NamedTuple):
+class Compared(NamedTuple):
     name: str
     report: Report
     cases: list[Case] | None = None
@@ -65,10 +65,17 @@ class Run(NamedTuple):
         """The work that it left undone, which would look like a saving."""
         report, gaps = self.report, []
         if (isinstance(report, Saved) and report.halted) or (report.budget and report.budget.halted):
-            gaps.append(Gap(kind="halted", message="The run was halted before its end.", fix="Let the run finish."))
+            gaps.append(
+                Gap(
+                    kind="halted",
+                    scope="input",
+                    message="The run was halted before its end.",
+                    fix="Let the run finish.",
+                )
+            )
         if number := sum(case.is_unanswered for case in self.cases or ()):
             message = f"{count(number, 'case')} ended in an error, with no answer."
-            gaps.append(Gap(kind="unanswered", message=message, fix="Run it again with --resume."))
+            gaps.append(Gap(kind="unanswered", scope="input", message=message, fix="Run it again with --resume."))
         return gaps
 
     def rows(self, by: Sequence[str]) -> dict[GroupKey, list[Row]]:
@@ -96,21 +103,21 @@ class Run(NamedTuple):
         return found
 
 
-def load(path: str, analysis: Analysis, progress: Progress | None = None) -> Run:
+def load(path: str, analysis: Analysis, progress: Progress | None = None) -> Compared:
     name = "stdin" if path == "-" else path
     with _readable_twice(path) as source:
         if _is_saved_report(source):
             if analysis.query.where:
                 raise OtelcostError(f"--where cannot filter {name}, a saved report: pass it when you save the report")
             saved = _read_report(source, name)
-            return Run(name, saved, saved.cases and list(map(_as_compared, saved.cases)))
+            return Compared(name, saved, saved.cases and list(map(_as_compared, saved.cases)))
         report = analysis.report(source, progress)
     problems = [each.model_copy(update={"where": each.where.replace(source, name)}) for each in report.problems]
-    return Run(name, report.model_copy(update={"problems": problems}))
+    return Compared(name, report.model_copy(update={"problems": problems}))
 
 
 def _as_compared(case: Case) -> Case:
-    return case.model_copy(update={"complete": False}) if case.is_unanswered else case
+    return case.model_copy(update={"complete": False, "high_usd": None}) if case.is_unanswered else case
 
 
 @contextmanager
@@ -140,7 +147,7 @@ def _is_saved_report(path: str) -> bool:
 def _read_report(path: str, name: str) -> Saved:
     fix = "Save it again with `analyze` or `eval` and --format json"
     try:
-        saved = Saved.model_validate(json.loads(Path(path).read_bytes(), parse_float=_number))
+        saved = Saved.model_validate(json.loads(Path(path).read_bytes(), parse_float=_number, object_hook=_with_bounds))
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
@@ -154,6 +161,14 @@ def _read_report(path: str, name: str) -> Saved:
     if abs(itemised - total) > _TOLERANCE * total:
         raise OtelcostError(f"{name}: its models add up to {itemised:f}, but its total is {total:f}. {fix}")
     return saved
+
+
+def _with_bounds(fields: dict[str, Any]) -> dict[str, Any]:
+    """A report that was saved without bounds had a total that was either exact or a floor."""
+    if "complete" in fields and "low_usd" not in fields:
+        usd = fields.get("cost_usd", fields.get("total_usd")) or 0
+        return fields | {"low_usd": usd, "high_usd": usd if fields["complete"] is True else None}
+    return fields
 
 
 def _number(text: str) -> Decimal:

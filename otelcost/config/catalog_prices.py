@@ -8,23 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from otelcost.config.rates import time_of_day
 from otelcost.core.times import nanoseconds
-from otelcost.pricing.rates import Prices, Rate, Window
+from otelcost.core.units import SIDE, UNITS
+from otelcost.pricing.rates import Prices, Rate, Window, is_flat
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice
 
-BUCKET_OF = {
-    "input_mtok": "input",
-    "output_mtok": "output",
-    "cache_read_mtok": "cache_read",
-    "cache_write_mtok": "cache_write",
-    "cache_write_1h_mtok": "cache_write_1h",
-    "output_reasoning_mtok": "reasoning",
-    "input_audio_mtok": "audio_input",
-    "cache_audio_read_mtok": "audio_cache_read",
-    "output_audio_mtok": "audio_output",
-    "web_searches_kcount": "web_search",
-}
+_UNIT_OF = {key: unit for unit in UNITS for key in unit.catalog}
 # A fee for a hosted tool, apart from the model's tokens. No span counts its uses.
 _TOOL_FEES = ("storage_searches_kcount",)
 _TIER_KEYS = ("service_tier", "processing", "speed")
@@ -84,14 +74,17 @@ def _rate_at(model: "ModelInfo", moment: datetime, with_tiers: bool, implied: Pr
 def _rate(price: "ModelPrice", implied: Prices, thresholds: set[int] | None = None) -> Rate:
     """Every token price is spelled out at every threshold, so that none is scaled from another."""
     given = {key: value for key, value in vars(price).items() if value is not None and key not in _TOOL_FEES}
-    if foreign := sorted(given.keys() - BUCKET_OF.keys()):
+    if foreign := sorted(given.keys() - _UNIT_OF.keys()):
         return Rate({}, unpriced=f"its list price has a charge that spans do not count ({', '.join(foreign)})")
 
     def at(size: int) -> Prices:
-        found = {**implied, **{BUCKET_OF[key]: _at_size(value, size) for key, value in given.items()}}
-        return {bucket: found[bucket] for bucket in BUCKET_OF.values() if bucket in found}
+        found = dict(implied)
+        for key, unit in _UNIT_OF.items():
+            if key in given:
+                found[unit.name] = _at_size(given[key], size) * unit.per / unit.catalog[key]
+        return {unit.name: found[unit.name] for unit in UNITS if unit.name in found}
 
-    if missing := [bucket for bucket in ("input", "output") if bucket not in at(0)]:
+    if not is_flat(at(0)) and (missing := [side for side in ("input", "output") if side not in at(0)]):
         return Rate({}, unpriced=f"the catalogue gives it no {' or '.join(missing)} price")
     own = {step.start for value in given.values() for step in getattr(value, "tiers", ())}
     steps = sorted(own | (thresholds or set()))
@@ -99,8 +92,8 @@ def _rate(price: "ModelPrice", implied: Prices, thresholds: set[int] | None = No
 
 
 def _less_repeats(prices: Prices, inherited: Prices) -> Prices:
-    """Only the price of a search is inherited as it is."""
-    return {key: price for key, price in prices.items() if key != "web_search" or price != inherited.get(key)}
+    """Only the prices of what is not a token are inherited as they are."""
+    return {name: price for name, price in prices.items() if name in SIDE or price != inherited.get(name)}
 
 
 def _at_size(price: Any, input_tokens: int) -> Fraction:

@@ -7,16 +7,24 @@ from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from fractions import Fraction
 from itertools import permutations
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BeforeValidator,
+    Field,
+    create_model,
+    field_validator,
+    model_validator,
+)
 
 from otelcost.config.yaml_file import COMMA_FIX, Section
 from otelcost.core.model_names import canonical
-from otelcost.core.times import nanoseconds
-from otelcost.pricing.rates import BLANK, DAY, DECLARED, Entry, Prices, Rate, Window
-
-_BASE_TIERS = ("default", "standard", "auto")
+from otelcost.core.tiers import tier_name
+from otelcost.core.times import DAY, nanoseconds
+from otelcost.core.units import UNITS
+from otelcost.pricing.rates import BLANK, DECLARED, Entry, Prices, Rate, Window
 
 
 def plain_number(value: Any) -> Any:
@@ -69,23 +77,36 @@ def _as_time(value: Any) -> Any:
 Price = Annotated[Annotated[Decimal, Field(ge=0, le=10**9, decimal_places=24)] | None, BeforeValidator(plain_number)]
 
 
-class PriceList(Section):
-    """US dollars. A field's name, less its unit, is its bucket."""
+class _Prices(Section):
+    """US dollars, under the keys of the units."""
 
-    input_per_million: Price = Field(None, validation_alias=AliasChoices("input_per_million", "input_per_1m"))
-    output_per_million: Price = Field(None, validation_alias=AliasChoices("output_per_million", "output_per_1m"))
-    cache_read_per_million: Price = None
-    cache_write_per_million: Price = None
-    cache_write_1h_per_million: Price = None
-    reasoning_per_million: Price = None
-    audio_input_per_million: Price = None
-    audio_cache_read_per_million: Price = None
-    audio_output_per_million: Price = None
-    web_search_per_thousand: Price = None
+    @model_validator(mode="after")
+    def _one_price_for_each_unit(self) -> Self:
+        for unit in UNITS:
+            if len(used := [key for key in unit.keys if key in self.model_fields_set]) > 1:
+                raise ValueError(f"{used[0]} and {used[1]} mean the same: keep one")
+        return self
 
     def prices(self) -> Prices:
-        given = ((name, getattr(self, name)) for name in PriceList.model_fields)
-        return {name.partition("_per_")[0]: Fraction(price) for name, price in given if price is not None}
+        return {
+            unit.name: Fraction(price) * unit.per / per
+            for unit in UNITS
+            for key, per in unit.keys.items()
+            if (price := getattr(self, key)) is not None
+        }
+
+
+def _spellings(key: str) -> AliasChoices:
+    """EvalCore has a shorter one for two of the keys."""
+    is_shortened = key in ("input_per_million", "output_per_million")
+    return AliasChoices(key, *[key.replace("million", "1m")] * is_shortened)
+
+
+if TYPE_CHECKING:
+    PriceList = _Prices
+else:
+    _FIELDS = {key: (Price, Field(None, validation_alias=_spellings(key))) for unit in UNITS for key in unit.keys}
+    PriceList = create_model("PriceList", __base__=_Prices, __module__=__name__, **_FIELDS)
 
 
 class LongContext(PriceList):
@@ -113,14 +134,14 @@ class WholeRate(TierRate):
     @field_validator("tiers")
     @classmethod
     def _not_the_base_tier(cls, tiers: dict[str, TierRate]) -> dict[str, TierRate]:
-        if base := next((name for name in tiers if name.lower() in _BASE_TIERS), None):
+        if base := next((name for name in tiers if not tier_name(name)), None):
             raise ValueError(f"'{base}' is the base rate: put its prices on the model itself")
-        if len({name.lower() for name in tiers}) < len(tiers):
-            raise ValueError("two tiers differ only in case: keep one")
+        if len(set(map(tier_name, tiers))) < len(tiers):
+            raise ValueError("two tiers differ only in case, or in an on_demand_ before the name: keep one")
         return tiers
 
     def rate(self) -> Rate:
-        return replace(super().rate(), tiers={name.lower(): tier.rate() for name, tier in self.tiers.items()})
+        return replace(super().rate(), tiers={tier_name(name): tier.rate() for name, tier in self.tiers.items()})
 
 
 class DailyRate(WholeRate):
@@ -178,10 +199,6 @@ Models = Annotated[
     BeforeValidator(lambda models: {} if models is None else models),
     AfterValidator(_distinct_names),
 ]
-
-
-def price_key(bucket: str) -> str:
-    return f"{bucket}_per_{'thousand' if bucket == 'web_search' else 'million'}"
 
 
 def entries(models: Mapping[str, tuple[ModelRate, ...]], source: str = DECLARED) -> tuple[Entry, ...]:

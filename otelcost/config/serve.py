@@ -7,9 +7,10 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from otelcost.accounting.query import Query
+from otelcost.accounting.query import Query, conditions
 from otelcost.config.rates import listed, plain_number
 from otelcost.config.yaml_file import Section
+from otelcost.core.errors import OtelcostError
 from otelcost.dialects.names import DIMENSIONS
 
 ALWAYS_KEPT = (
@@ -69,8 +70,16 @@ class PeriodBudget(Section):
         Decimal(80),
     )
 
+    @model_validator(mode="after")
+    def _has_a_sound_filter(self) -> Self:
+        try:
+            self.query()
+        except OtelcostError as error:
+            raise ValueError(str(error)) from None
+        return self
+
     def query(self) -> Query:
-        return Query(self.by, tuple((key, value) for key, values in self.where.items() for value in values))
+        return Query(self.by, conditions(self.where))
 
 
 class AlertSettings(Section):

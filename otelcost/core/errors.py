@@ -8,7 +8,7 @@ class OtelcostError(Exception):
 
 
 class Problem(Struct, frozen=True, order=True):
-    """Input that could not be read. Any problem makes the total a floor."""
+    """Input that could not be read. Any problem leaves the bill without an upper bound."""
 
     where: str
     message: str

@@ -2,7 +2,7 @@
 
 from msgspec import Struct, field
 
-from otelcost.core.usage import NO_TOKENS, Usage
+from otelcost.core.usage import NO_COUNTS, Usage
 
 Labels = dict[str, str]  # values to group by, under the key that the user asked for
 
@@ -16,7 +16,7 @@ class Claim(Struct, array_like=True, omit_defaults=True, gc=False):
     model: str = ""  # the response model, else the request model
     request_model: str = ""
     provider: str = ""
-    usage: Usage = NO_TOKENS
+    usage: Usage = NO_COUNTS
     response_id: str = ""
     tier: str = ""
     cost: float = 0.0  # the COST_* traits say what it is
@@ -41,6 +41,7 @@ class Observation(Struct, array_like=True, omit_defaults=True, gc=False):
 
 
 Traces = dict[str, list[Observation]]  # by trace id
+SpanKey = tuple[str, str]  # trace id and span id
 
 
 class Call(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -54,6 +55,18 @@ class Call(Struct, array_like=True, omit_defaults=True, gc=False):
     labels: Labels | None = None
     threshold: int = 0
     merged: list["Merged"] = field(default_factory=list)
+
+    @property
+    def key(self) -> SpanKey:
+        return self.trace_id, self.span_id
+
+    def spans(self) -> list[SpanKey]:
+        return [(self.trace_id, self.span_id), *[(each.trace_id, each.span_id) for each in self.merged]]
+
+    def copy(self) -> "Call":
+        """Merging changes a call in place, so one that is kept is merged as a copy."""
+        merged = self.merged.copy()
+        return Call(self.trace_id, self.span_id, self.start, self.end, self.claim, self.labels, self.threshold, merged)
 
 
 class Merged(Struct, frozen=True, array_like=True, gc=False):

@@ -5,8 +5,20 @@ from datetime import UTC, date, datetime, timedelta
 
 from otelcost.core.errors import OtelcostError
 
+SECOND = 10**9
+HOUR = 3600 * SECOND
+DAY = 24 * HOUR
+
+# 2018 and 2100. A time outside these is a fault of the clock or of the unit, as when milliseconds are sent.
+EARLIEST = 17_532 * DAY
+LATEST = 47_482 * DAY
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def is_dated(time: int) -> bool:
+    return EARLIEST <= time < LATEST
 
 
 def nanoseconds(moment: datetime) -> int:

@@ -21,7 +21,10 @@ OUTPUT_INFLATED = 1 << 10
 OMITS_CACHE = 1 << 11
 RUNNING_TOTAL = 1 << 12  # may include calls from earlier traces
 HIDDEN_USAGE = 1 << 13  # the provider billed work that is outside these counts
-LOST_SPANS = 1 << 14  # a wrapper above this call claims more than was found
+# 1 << 14 is taken: first-format recordings use it for a call whose wrapper had lost spans.
+LIFETIME_STATED = 1 << 22  # it says how long its cache writes last
+INPUT_IMAGES_STATED = 1 << 23  # it says how many of its input tokens are images
+OUTPUT_IMAGES_STATED = 1 << 24
 
 # What `Claim.cost` is.
 COST_BILLED = 1 << 15
@@ -33,6 +36,8 @@ MADE_UP_ID = 1 << 18  # the response id is the library's, so it cannot tell two 
 STREAM_REQUEST = 1 << 19  # its usage follows in a STREAM_LOG
 STREAM_LOG = 1 << 20
 OUTER = 1 << 21  # repeats inner spans that may not name it as their parent
+UNDER_A_CLAIM = 1 << 25  # it has no counts, and a span above it may be waiting for a copy that has them
 
+STATED = LIFETIME_STATED | INPUT_IMAGES_STATED | OUTPUT_IMAGES_STATED
 NO_USAGE = NO_INPUT | NO_OUTPUT
 ANY_COST = COST_BILLED | COST_ESTIMATED | COST_FOREIGN

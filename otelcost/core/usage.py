@@ -1,25 +1,32 @@
-"""Token counts in one convention: input includes cache and audio, output includes reasoning and audio."""
+"""A count for each unit, in one convention: a count includes its parts, so input includes the cache."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
-from msgspec import Struct
+from msgspec import Struct, defstruct
 from msgspec.structs import astuple
 
+from otelcost.core.units import PARTS, UNIT, UNITS
 
-class Usage(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
-    input: int = 0
-    output: int = 0
-    cache_read: int = 0
-    cache_write: int = 0
-    reasoning: int = 0
-    cache_write_1h: int = 0  # part of cache_write
-    audio_input: int = 0
-    audio_cache_read: int = 0  # part of both cache_read and audio_input
-    audio_output: int = 0
-    searches: int = 0
+if TYPE_CHECKING:
 
+    class Usage(Struct, frozen=True):
+        def __init__(self, *counts: int, **named: int) -> None: ...
+        def __getattr__(self, unit: str) -> int: ...
 
-NO_TOKENS = Usage()
+else:
+    # Encoded by name, so that stored usage outlives changes to the table.
+    Usage = defstruct(
+        "Usage",
+        [(unit.name, int, unit.default) for unit in UNITS],
+        module=__name__,
+        frozen=True,
+        omit_defaults=True,
+        gc=False,
+    )
+
+NO_COUNTS = Usage()  # of one request
+ZERO = Usage(*[0] * len(UNITS))
 
 
 def total(usages: Iterable[Usage]) -> Usage:
@@ -28,24 +35,48 @@ def total(usages: Iterable[Usage]) -> Usage:
 
 def richest(one: Usage, other: Usage) -> Usage:
     """Combine two accounts of one call. An emitter omits a count far more often than it invents one."""
-    if one == other:
+    if one == other or other == NO_COUNTS:
         return one
-    return consistent(*map(max, astuple(one), astuple(other)))
+    if one == NO_COUNTS:
+        return other
+    return consistent(dict(zip(UNIT, map(max, astuple(one), astuple(other)), strict=True)))
 
 
-def consistent(*counts: int) -> Usage:
-    """Build a Usage from its fields so that no part exceeds its whole, and no bucket is negative."""
-    tokens_in, out, read, write, reasoning, write_1h, audio_in, audio_read, audio_out, searches = counts
-    if write_1h > write:
-        write = write_1h
-    if read + write > tokens_in:
-        tokens_in = read + write
-    if reasoning > out:
-        out = reasoning
-    if audio_in or audio_read or audio_out:
-        audio_in = min(max(audio_in, audio_read), tokens_in - write)
-        fresh = tokens_in - read - write
-        # Audio that does not fit in the fresh input can only have come from the cache.
-        audio_read = max(min(audio_read, read, audio_in), audio_in - fresh)
-        audio_out = min(audio_out, out - reasoning)
-    return Usage(tokens_in, out, read, write, reasoning, write_1h, audio_in, audio_read, audio_out, searches)
+def own_counts(usage: Usage) -> dict[str, int]:
+    """Each count less its parts, so that none overlaps another."""
+    own: dict[str, int] = {}
+    for name in reversed(UNIT):
+        own[name] = getattr(usage, name) - sum(own[part] for part in PARTS[name])
+    return {name: own[name] for name in UNIT}
+
+
+# The parts that add to their whole if it is too small for them, the innermost first.
+_ADDING = [
+    (whole, parts)
+    for whole in reversed(UNIT)
+    if (parts := [unit.name for unit in UNITS if unit.part_of == (whole,) and not unit.is_modality])
+]
+# Each modality with its whole, and the unit for its share of the cache.
+_MODALITIES = [(unit.name, unit.part_of[0], next(iter(PARTS[unit.name]), "")) for unit in UNITS if unit.is_modality]
+
+
+def consistent(given: Mapping[str, int]) -> Usage:
+    """A Usage in which no part exceeds its whole."""
+    counts = dict(given)
+    get = counts.get
+    room = {}
+    for whole, parts in _ADDING:
+        taken = sum([get(part, 0) for part in parts])
+        counts[whole] = max(get(whole, 0), taken)
+        room[whole] = counts[whole] - taken
+    cache = get("cache_read", 0)
+    for name, whole, cached in _MODALITIES:
+        if size := min(max(get(name, 0), get(cached, 0)), room[whole] + (cache if cached else 0)):
+            # What does not fit in the fresh input can only have come from the cache.
+            hit = max(min(get(cached, 0), cache, size), size - room[whole])
+            room[whole] -= size - hit
+            cache -= hit
+        counts[name] = size
+        if cached:
+            counts[cached] = hit if size else 0
+    return Usage(**counts)

@@ -6,9 +6,11 @@ from typing import Any
 from otelcost.core import traits
 from otelcost.core.observations import Claim
 from otelcost.core.spans import Attributes, Codec, Keys, Span
+from otelcost.core.tiers import tier_name
+from otelcost.core.usage import NO_COUNTS
 from otelcost.dialects import failures, names
 from otelcost.dialects.counts import NOTHING, as_number, larger, normalise
-from otelcost.dialects.description import Description, Kind, as_text, tier_name
+from otelcost.dialects.description import Description, Kind, as_text
 from otelcost.dialects.layout import Layout
 from otelcost.dialects.payloads import parse
 
@@ -25,8 +27,11 @@ def read_claim(
     if what.is_free and what.is_free(Attributes(span, keys, codec)):
         return None
     reading = NOTHING
-    for counts in layout.vocabularies:
-        read = normalise(counts(values), what.excluded)
+    for common, rare in layout.vocabularies:
+        if rare:
+            read = normalise(what.excluded, *common(values), **{unit: values[at] for unit, at in rare})
+        else:
+            read = normalise(what.excluded, *common(values))
         reading = read if reading is NOTHING else larger(reading, read)
 
     tier, billed = what.tier, None
@@ -75,7 +80,7 @@ def _place(claim: Claim, layout: Layout, what: Description) -> bool:
             claim.traits |= traits.SUM
         return True
     claim.traits |= traits.UNSURE
-    if claim.unread or claim.traits & (traits.BAD_COUNT | traits.ANY_COST):
+    if claim.unread or claim.usage != NO_COUNTS or claim.traits & (traits.BAD_COUNT | traits.ANY_COST):
         return True
     return bool(what.kind is _UNKNOWN and (claim.model or layout.vocabularies))
 

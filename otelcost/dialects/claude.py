@@ -32,7 +32,7 @@ def code_rules(span: Description) -> None:
 
 def _usage(attributes: Attributes) -> Metered:
     tokens_in, out, read, write = map(attributes.get, _COUNTS)
-    return Metered(*normalise((tokens_in, out, None, read, write, *(None,) * 6), CACHE))
+    return Metered(*normalise(CACHE, tokens_in, out, cache_read=read, cache_write=write))
 
 
 def agent_sdk_rules(span: Description) -> None:

@@ -1,11 +1,11 @@
 """From counts as an emitter wrote them to a Usage in the one convention."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from otelcost.core import traits
-from otelcost.core.usage import NO_TOKENS, Usage, consistent, richest
+from otelcost.core.units import UNIT
+from otelcost.core.usage import NO_COUNTS, Usage, consistent, richest
 
 # What the emitter leaves out of its input and output counts.
 CACHE = 1
@@ -14,36 +14,65 @@ REASONING = 2
 MAX_COUNT = 10**15
 MAX_COST = 10**12
 
-Reading = tuple[Usage, int]  # with its NO_INPUT, NO_OUTPUT and BAD_COUNT traits
-NOTHING: Reading = (NO_TOKENS, traits.NO_USAGE)
+Reading = tuple[Usage, int]  # with the traits that say which counts were given, and whether they are sound
+NOTHING: Reading = (NO_COUNTS, traits.NO_USAGE)
+
+# Counts that are no unit, and only show that the emitter splits up another.
+_STATES = {
+    "cache_write_default": traits.LIFETIME_STATED,
+    "text_input": traits.INPUT_IMAGES_STATED,
+    "text_output": traits.OUTPUT_IMAGES_STATED,
+}
 
 
-def normalise(counts: Sequence[Any], excluded: int = 0) -> Reading:
-    """Read the fields of a `names.Vocabulary`, where None is a count that was not given."""
+def normalise(
+    excluded: int = 0,
+    input: Any = None,
+    output: Any = None,
+    total: Any = None,
+    cache_read: Any = None,
+    cache_write: Any = None,
+    reasoning: Any = None,
+    **rare: Any,
+) -> Reading:
+    """Read counts by the names of their units. None is a count that was not given."""
     found = 0
+    counts = input, output, total, cache_read, cache_write, reasoning
     for count in counts:
         if count is not None and (type(count) is not int or not 0 <= count <= MAX_COUNT):
-            cleaned = [as_count(each) for each in counts]
-            # Jaeger and Zipkin write an attribute that has no value as empty text.
-            if any(old not in (None, "") and new is None for old, new in zip(counts, cleaned, strict=True)):
-                found = traits.BAD_COUNT
-            counts = cleaned
+            input, output, total, cache_read, cache_write, reasoning = map(as_count, counts)
+            found = traits.BAD_COUNT if any(map(_is_bad, counts)) else 0
             break
-    tokens_in, out, total, read, write, reasoning, write_1h, audio_in, audio_read, audio_out, searches = counts
-    if tokens_in is None or out is None:
-        found |= (traits.NO_INPUT if tokens_in is None else 0) | (traits.NO_OUTPUT if out is None else 0)
-        tokens_in, out, total = tokens_in or 0, out or 0, 0
-    read, write, reasoning = read or 0, write or 0, reasoning or 0
+    if input is None or output is None:
+        found |= (traits.NO_INPUT if input is None else 0) | (traits.NO_OUTPUT if output is None else 0)
+        input, output, total = input or 0, output or 0, 0
+    read, write, reasoning = cache_read or 0, cache_write or 0, reasoning or 0
 
     cached = read + write
-    if excluded or total or cached > tokens_in or reasoning > out:
-        tokens_in, out, reasoning = _with_what_was_left_out(tokens_in, out, total, cached, reasoning, excluded)
-    if write_1h or audio_in or audio_read or audio_out or searches:
-        rare = (write_1h or 0, audio_in or 0, audio_read or 0, audio_out or 0, searches or 0)
-        return consistent(tokens_in, out, read, write, reasoning, *rare), found
-    if not tokens_in and not out:
-        return NO_TOKENS, found | traits.NO_USAGE
-    return Usage(tokens_in, out, read, write, reasoning), found
+    if excluded or total or cached > input or reasoning > output:
+        input, output, reasoning = _with_what_was_left_out(input, output, total, cached, reasoning, excluded)
+    if not input and not output:
+        found |= traits.NO_USAGE
+    more = {}
+    for name, count in rare.items():
+        if count is None or count == "":
+            continue
+        found |= _STATES.get(name) or UNIT[name].stated_by
+        if name == "seconds" and (length := as_number(count)):  # providers round up
+            count = math.ceil(length)
+        if (number := as_count(count)) is None:
+            found |= traits.BAD_COUNT
+        elif number and name in UNIT:
+            more[name] = number
+    if more:
+        common = {"input": input, "output": output, "cache_read": read, "cache_write": write, "reasoning": reasoning}
+        return consistent(common | more), found
+    return Usage(input, output, read, write, reasoning), found
+
+
+def _is_bad(count: Any) -> bool:
+    # Jaeger and Zipkin write an attribute that has no value as empty text.
+    return count not in (None, "") and as_count(count) is None
 
 
 def _with_what_was_left_out(

@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
+import msgspec
+
 from otelcost.core import traits
 from otelcost.core.observations import Claim
 from otelcost.core.spans import Attributes, Scope
+from otelcost.core.tiers import tier_name
 from otelcost.dialects import names
 from otelcost.dialects.provider_usage import Metered
 
@@ -63,7 +66,6 @@ _PROVIDERS = {
     **dict.fromkeys(("strands-agents", "gcp.vertex.agent", "langchain", "langgraph"), ""),
     "microsoft.agent_framework": "",
 }
-_BASE_TIERS = frozenset(("", "default", "standard", "auto", "on_demand", "standard_only", "none", "unspecified"))
 _LONGEST_NAME = 512
 
 
@@ -103,7 +105,7 @@ class Description:
 
     @property
     def has_cache_counts(self) -> bool:
-        return any(not self.keys.isdisjoint(each.cache_read + each.cache_write) for each in names.VOCABULARIES)
+        return any(not self.keys.isdisjoint(each["cache_read"] + each["cache_write"]) for each in names.VOCABULARIES)
 
 
 def describe(name: str, emitter: Scope, facts: Mapping[str, Any], keys: frozenset[str]) -> Description:
@@ -122,7 +124,7 @@ def describe(name: str, emitter: Scope, facts: Mapping[str, Any], keys: frozense
             span.kind = Kind.TOOL
         elif not keys.isdisjoint(names.AGENT_NAME) and not span.model:
             span.kind = Kind.SUM
-        elif name.startswith("chat ") and not span.model and not keys.isdisjoint(names.GEN_AI.input):
+        elif name.startswith("chat ") and not span.model and not keys.isdisjoint(names.GEN_AI["input"]):
             span.kind = Kind.CALL
     if span.kind is not Kind.TOOL and _FREE_NAMES.search(name):
         span.kind = Kind.FREE
@@ -143,18 +145,14 @@ def as_text(value: Any) -> str:
         return "true" if value else "false"
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
+    if isinstance(value, list | tuple | dict):
+        return msgspec.json.encode(value, enc_hook=str).decode()
     return "" if value is None else str(value)
 
 
 def provider_name(name: str) -> str:
     name = name.lower()
     return _PROVIDERS.get(name, name)[:_LONGEST_NAME]
-
-
-def tier_name(name: str) -> str:
-    """The base tier is the empty name."""
-    name = name.lower().removeprefix("on_demand_")
-    return "" if name in _BASE_TIERS else name[:_LONGEST_NAME]
 
 
 def _model(name: str) -> str:

@@ -142,7 +142,7 @@ def _pydantic_ai(span: Description) -> None:
     if span.kind is Kind.SUM or span.name == "agent run":
         span.kind = Kind.SUM
         span.model = span.model or span.text("model_name")
-        if span.keys.isdisjoint(names.AGGREGATED.input):
+        if span.keys.isdisjoint(names.AGGREGATED["input"]):
             span.traits |= traits.RUNNING_TOTAL
 
 

@@ -11,6 +11,7 @@ from otelcost.dialects.description import Description, Kind, describe
 
 RECENT = 64
 
+_COMMON = ("input", "output", "total", "cache_read", "cache_write", "reasoning")  # in the order of `normalise`
 _MODELS = frozenset((*names.RESPONSE_MODEL, *names.REQUEST_MODEL))
 _FACTS = emitters.FACTS | {
     *_MODELS,
@@ -22,7 +23,7 @@ _FACTS = emitters.FACTS | {
     names.COST_SOURCE,
     names.COST_CURRENCY,
 }
-_COUNTS = frozenset(key for vocabulary in names.VOCABULARIES for field in vocabulary for key in field)
+_COUNTS = frozenset(key for vocabulary in names.VOCABULARIES for field in vocabulary.values() for key in field)
 _COSTS = frozenset((*names.COST, *names.ESTIMATED_COST, *(key for parts in names.COST_PARTS for key in parts)))
 _KNOWN = _FACTS | _COUNTS | _COSTS | emitters.MARKERS | scopes.KEYS | names.REPLY_SIGNS
 _KNOWN |= {*names.TOOL_NAME, *names.AGENT_NAME, names.ERROR_TYPE}
@@ -78,17 +79,10 @@ class Layout:
         if self.is_plain:
             self.wanted.clear()
 
-        self.vocabularies = [
-            itemgetter(*map(self._position, vocabulary))
-            for vocabulary in names.VOCABULARIES
-            if not present.isdisjoint(vocabulary.input + vocabulary.output)
-        ]
-        if not self.vocabularies:  # a total or a cache count alone still shows that something was used
-            self.vocabularies = [
-                itemgetter(*map(self._position, vocabulary))
-                for vocabulary in names.VOCABULARIES
-                if any(not present.isdisjoint(field) for field in vocabulary)
-            ][:1]
+        spoken = [each for each in names.VOCABULARIES if not present.isdisjoint(each["input"] + each["output"])]
+        if not spoken:  # any other count alone still shows that something was used
+            spoken = [each for each in names.VOCABULARIES if any(map(present.intersection, each.values()))][:1]
+        self.vocabularies = list(map(self._count_positions, spoken))
         self.payloads = [(self._position((key,)), reader) for key, reader in readers]
         self.response_id = self._position((*names.RESPONSE_ID, *(key for key in keys if _is_raw(key, "id"))))
         self.cost, self.cost_is_estimate = self._cost_positions()
@@ -121,6 +115,11 @@ class Layout:
         if key not in self.wanted:
             self.wanted.append(key)
         return self.wanted.index(key)
+
+    def _count_positions(self, vocabulary: names.Vocabulary) -> tuple[Pick, list[tuple[str, int]]]:
+        positions = {name: self._position(keys) for name, keys in vocabulary.items()}
+        common = itemgetter(*(positions.pop(name) for name in _COMMON))
+        return common, [(name, position) for name, position in positions.items() if position >= 0]
 
     def _cost_positions(self) -> tuple[list[int], bool]:
         for candidates, is_estimate in ((names.COST, False), (names.ESTIMATED_COST, True)):

@@ -4,7 +4,8 @@ Where a tuple lists several names, the first one with a value wins.
 """
 
 import re
-from typing import NamedTuple
+
+from otelcost.core.units import UNIT
 
 OPERATION = (
     "ai.operationId",
@@ -110,20 +111,8 @@ DIMENSIONS = {
 }
 
 
-class Vocabulary(NamedTuple):
-    """One family of usage attributes, in the order in which `counts.normalise` takes them."""
-
-    input: tuple[str, ...] = ()
-    output: tuple[str, ...] = ()
-    total: tuple[str, ...] = ()
-    cache_read: tuple[str, ...] = ()
-    cache_write: tuple[str, ...] = ()
-    reasoning: tuple[str, ...] = ()
-    cache_write_1h: tuple[str, ...] = ()
-    audio_input: tuple[str, ...] = ()
-    audio_cache_read: tuple[str, ...] = ()
-    audio_output: tuple[str, ...] = ()
-    searches: tuple[str, ...] = ()
+# One family of usage attributes, by the names under which `counts.normalise` takes them.
+Vocabulary = dict[str, tuple[str, ...]]
 
 
 def _under(prefix: str, *names: str) -> tuple[str, ...]:
@@ -131,7 +120,7 @@ def _under(prefix: str, *names: str) -> tuple[str, ...]:
 
 
 def _gen_ai(prefix: str) -> Vocabulary:
-    return Vocabulary(
+    spelled = Vocabulary(
         input=_under(prefix, "input_tokens", "prompt_tokens"),
         output=_under(prefix, "output_tokens", "completion_tokens"),
         total=(prefix + "total_tokens", "llm.usage.total_tokens"),
@@ -169,16 +158,28 @@ def _gen_ai(prefix: str) -> Vocabulary:
             ),
             "llm.usage.reasoning_tokens",
         ),
+        cache_write_default=(
+            "anthropic.usage.cache_creation.ephemeral_5m_input_tokens",
+            prefix + "cache_write.default_lifetime_tokens",
+        ),
         cache_write_1h=("anthropic.usage.cache_creation.ephemeral_1h_input_tokens",),
         audio_input=_under(prefix, "audio.input_tokens", "details.input_audio_tokens"),
         audio_cache_read=_under(prefix, "audio.cache_read.input_tokens", "details.cache_audio_read_tokens"),
         audio_output=_under(prefix, "audio.output_tokens", "details.output_audio_tokens"),
-        searches=(
+        text_input=(prefix + "text.input_tokens",),
+        text_output=(prefix + "text.output_tokens",),
+        image_input=_under(prefix, "image.input_tokens", "details.input_image_tokens", "details.image_prompt_tokens"),
+        image_cache_read=_under(prefix, "image.cache_read.input_tokens", "details.image_cache_tokens"),
+        image_output=_under(
+            prefix, "image.output_tokens", "details.output_image_tokens", "details.image_candidates_tokens"
+        ),
+        web_search=(
             "anthropic.usage.server_tool_use.web_search_requests",
             *_under(prefix, "server_tool_use.web_search_requests", "web_search_requests"),
             prefix + "details.web_search_requests",
         ),
     )
+    return spelled | {unit: (prefix + unit,) for unit in UNIT if unit not in spelled}
 
 
 GEN_AI = _gen_ai("gen_ai.usage.")
@@ -192,6 +193,10 @@ OPENINFERENCE = Vocabulary(
     reasoning=("llm.token_count.completion_details.reasoning",),
     audio_input=("llm.token_count.prompt_details.audio",),
     audio_output=("llm.token_count.completion_details.audio",),
+    text_input=("llm.token_count.prompt_details.text",),
+    text_output=("llm.token_count.completion_details.text",),
+    image_input=("llm.token_count.prompt_details.image",),
+    image_output=("llm.token_count.completion_details.image",),
 )
 VERCEL = Vocabulary(
     input=_under("ai.usage.", "inputTokens", "promptTokens", "tokens"),

@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 
 from otelcost.core import traits
-from otelcost.core.usage import NO_TOKENS
+from otelcost.core.units import UNIT
+from otelcost.core.usage import NO_COUNTS
 from otelcost.dialects.counts import CACHE, REASONING, as_count, as_number, normalise
 from otelcost.dialects.provider_usage import Metered, first, part, read_usage
 
@@ -15,7 +16,7 @@ PayloadReader = Callable[[Any], Metered | None]
 
 LITELLM_RAW = re.compile(r"llm\.(\w+)\.(usage|usageMetadata|model|id)")
 _PYTHON_TO_JSON = {"'": '"', "None": "null", "True": "true", "False": "false"}
-_UNREADABLE = Metered(NO_TOKENS, traits.NO_USAGE)
+_UNREADABLE = Metered(NO_COUNTS, traits.NO_USAGE)
 
 
 def parse(value: Any) -> Any:
@@ -59,8 +60,10 @@ def _langfuse_usage(value: Any) -> Metered | None:
     usage = parse(value)
     if not isinstance(usage, dict) or not ("input" in usage or "output" in usage):
         return read_usage(usage)
-    if usage.get("unit") not in (None, "TOKENS"):  # characters, seconds or images
-        return _UNREADABLE
+    if usage.get("unit") not in (None, "TOKENS"):
+        unit = str(usage["unit"]).lower()
+        size = usage.get("total") or sum(as_number(usage.get(side)) or 0 for side in ("input", "output"))
+        return Metered(*normalise(0, **{unit: size})) if unit in UNIT and UNIT[unit].stands_alone else _UNREADABLE
     # Langfuse's own buckets do not overlap, unless the total shows that they do.
     tokens_in, out, total = usage.get("input"), usage.get("output"), usage.get("total")
     excluded = 0 if total == (as_count(tokens_in) or 0) + (as_count(out) or 0) else CACHE | REASONING
@@ -68,20 +71,19 @@ def _langfuse_usage(value: Any) -> Metered | None:
         sums = [sum(as_count(usage[key]) or 0 for key in usage if side in key) for side in ("input", "output")]
         if sum(sums) == total and as_count(tokens_in) is not None and as_count(out) is not None:
             (tokens_in, out), excluded = sums, 0
-    counts = (
+    reading = normalise(
+        excluded,
         tokens_in,
         out,
-        None,
-        first(usage, "input_cached_tokens", "input_cache_read", "cache_read_input_tokens"),
-        first(usage, "input_cache_creation", "cache_creation_input_tokens"),
-        first(usage, "output_reasoning_tokens", "output_reasoning"),
-        None,
-        first(usage, "input_audio_tokens", "input_audio"),
-        None,
-        first(usage, "output_audio_tokens", "output_audio"),
-        None,
+        cache_read=first(usage, "input_cached_tokens", "input_cache_read", "cache_read_input_tokens"),
+        cache_write=first(usage, "input_cache_creation", "cache_creation_input_tokens"),
+        reasoning=first(usage, "output_reasoning_tokens", "output_reasoning"),
+        audio_input=first(usage, "input_audio_tokens", "input_audio"),
+        audio_output=first(usage, "output_audio_tokens", "output_audio"),
+        image_input=usage.get("input_image_tokens"),
+        image_output=usage.get("output_image_tokens"),
     )
-    return Metered(*normalise(counts, excluded))
+    return Metered(*reading)
 
 
 def _langfuse_cost(value: Any) -> Metered | None:

@@ -39,6 +39,8 @@ def read_usage(usage: Any, *, cache_included: bool = False) -> Metered | None:
         reading = _bedrock(usage)
     elif "promptTokenCount" in usage or "prompt_token_count" in usage:
         reading = _gemini({key.replace("_", "").lower(): value for key, value in usage.items()})
+    elif usage.get("type") == "duration":  # OpenAI's transcriptions
+        reading = normalise(seconds=usage.get("seconds"))
     else:
         return None
     return Metered(reading[0], reading[1] | _hidden_usage(usage), _cost(usage), _tier(usage))
@@ -64,74 +66,81 @@ def _openai(usage: Fields, sent: str, received: str) -> Reading:
     ins = part(usage, f"{sent}_tokens_details", f"{sent}_token_details")
     outs = part(usage, f"{received}_tokens_details", f"{received}_token_details")
     lifetimes = part(ins, "cache_write_tokens_details", "cache_creation_token_details")
+    cached = part(ins, "cached_tokens_details")
     return normalise(
-        (
-            usage.get(f"{sent}_tokens"),
-            usage.get(f"{received}_tokens"),
-            usage.get("total_tokens"),
-            first(ins, "cached_tokens", "cache_read")
-            or first(usage, "cache_read_input_tokens", "prompt_cache_hit_tokens"),
-            first(ins, "cache_write_tokens", "cache_creation") or usage.get("cache_creation_input_tokens"),
-            first(outs, "reasoning_tokens", "reasoning"),
-            lifetimes.get("ephemeral_1h_input_tokens") or lifetimes.get("ttl_12h_tokens"),
-            first(ins, "audio_tokens", "audio"),
-            part(ins, "cached_tokens_details").get("audio_tokens"),
-            first(outs, "audio_tokens", "audio"),
-            part(usage, "server_tool_use").get("web_search_requests"),
-        ),
         REASONING if sent == "prompt" and "cost_in_usd_ticks" in usage else 0,  # xAI's chat API
+        input=usage.get(f"{sent}_tokens"),
+        output=usage.get(f"{received}_tokens"),
+        total=usage.get("total_tokens"),
+        cache_read=first(ins, "cached_tokens", "cache_read")
+        or first(usage, "cache_read_input_tokens", "prompt_cache_hit_tokens"),
+        cache_write=first(ins, "cache_write_tokens", "cache_creation") or usage.get("cache_creation_input_tokens"),
+        reasoning=first(outs, "reasoning_tokens", "reasoning"),
+        cache_write_default=first(lifetimes, "ephemeral_5m_input_tokens", "ttl_30m_tokens"),
+        cache_write_1h=lifetimes.get("ephemeral_1h_input_tokens"),
+        cache_write_12h=lifetimes.get("ttl_12h_tokens"),
+        audio_input=first(ins, "audio_tokens", "audio"),
+        audio_cache_read=cached.get("audio_tokens"),
+        audio_output=first(outs, "audio_tokens", "audio"),
+        image_input=ins.get("image_tokens"),
+        image_cache_read=cached.get("image_tokens"),
+        image_output=outs.get("image_tokens"),
+        web_search=part(usage, "server_tool_use").get("web_search_requests"),
     )
 
 
 def _anthropic(usage: Fields, excluded: int) -> Reading:
+    lifetimes = part(usage, "cache_creation")
     return normalise(
-        (
-            usage.get("input_tokens"),
-            usage.get("output_tokens"),
-            usage.get("total_tokens"),
-            usage.get("cache_read_input_tokens"),
-            usage.get("cache_creation_input_tokens"),
-            part(usage, "output_tokens_details").get("thinking_tokens"),
-            part(usage, "cache_creation").get("ephemeral_1h_input_tokens")
-            or usage.get("cache_creation_input_tokens_above_1hr"),
-            None,
-            None,
-            None,
-            part(usage, "server_tool_use").get("web_search_requests"),
-        ),
         excluded,
+        input=usage.get("input_tokens"),
+        output=usage.get("output_tokens"),
+        total=usage.get("total_tokens"),
+        cache_read=usage.get("cache_read_input_tokens"),
+        cache_write=usage.get("cache_creation_input_tokens"),
+        reasoning=part(usage, "output_tokens_details").get("thinking_tokens"),
+        cache_write_default=lifetimes.get("ephemeral_5m_input_tokens"),
+        cache_write_1h=first(
+            {**usage, **lifetimes}, "ephemeral_1h_input_tokens", "cache_creation_input_tokens_above_1hr"
+        ),
+        web_search=part(usage, "server_tool_use").get("web_search_requests"),
     )
 
 
 def _bedrock(usage: Fields) -> Reading:
     counts = ("inputTokens", "outputTokens", "totalTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
-    one_hour = _entry(usage.get("cacheDetails"), "ttl", "1h").get("inputTokens")
-    return normalise((*map(usage.get, counts), None, one_hour, None, None, None, None), CACHE)
+    lifetimes = usage.get("cacheDetails")
+    return normalise(
+        CACHE,
+        *map(usage.get, counts),
+        cache_write_default=_entry(lifetimes, "ttl", "5m").get("inputTokens"),
+        cache_write_1h=_entry(lifetimes, "ttl", "1h").get("inputTokens"),
+    )
 
 
 def _gemini(usage: Fields) -> Reading:
-    def audio(details: str) -> Any:
-        return first(_entry(usage.get(details), "modality", "AUDIO"), "tokenCount", "token_count")
+    def share(modality: str, of: str) -> Any:
+        return first(_entry(usage.get(f"{of}tokensdetails"), "modality", modality), "tokenCount", "token_count")
 
     prompt, total = usage.get("prompttokencount"), usage.get("totaltokencount")
     if (tool_use := as_count(usage.get("tooluseprompttokencount"))) and (sent := as_count(prompt)) is not None:
         prompt = sent + tool_use
     candidates = usage.get("candidatestokencount")
     return normalise(
-        (
-            prompt,
-            0 if candidates is None and total is not None else candidates,  # Gemini omits zeros
-            total,
-            usage.get("cachedcontenttokencount"),
-            None,
-            usage.get("thoughtstokencount"),
-            None,
-            audio("prompttokensdetails"),
-            audio("cachetokensdetails"),
-            audio("candidatestokensdetails"),
-            None,
-        ),
         REASONING,
+        input=prompt,
+        output=0 if candidates is None and total is not None else candidates,  # Gemini omits zeros
+        total=total,
+        cache_read=usage.get("cachedcontenttokencount"),
+        reasoning=usage.get("thoughtstokencount"),
+        text_input=share("TEXT", "prompt"),
+        text_output=share("TEXT", "candidates"),
+        audio_input=share("AUDIO", "prompt"),
+        audio_cache_read=share("AUDIO", "cache"),
+        audio_output=share("AUDIO", "candidates"),
+        image_input=share("IMAGE", "prompt"),
+        image_cache_read=share("IMAGE", "cache"),
+        image_output=share("IMAGE", "candidates"),
     )
 
 

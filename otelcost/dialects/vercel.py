@@ -38,7 +38,7 @@ def _usage_with_metadata(attributes: Attributes) -> Metered | None:
     if metered := read_usage(part(anthropic, "usage")):
         return metered
     tier = openai.get("serviceTier")
-    reading = Metered(*normalise((None,) * len(names.VERCEL)), tier=tier if isinstance(tier, str) else "")
+    reading = Metered(*normalise(), tier=tier if isinstance(tier, str) else "")
     if routed := read_usage({"prompt_tokens": None, **part(part(metadata, "openrouter"), "usage")}):
         reading = replace(reading, cost=routed.cost)
     if _SINCE_VERSION_6 in attributes.keys:
@@ -46,15 +46,12 @@ def _usage_with_metadata(attributes: Attributes) -> Metered | None:
     counts = {**openai, **part(openai, "usage"), **anthropic, **part(bedrock, "usage")}
     provider = str(attributes.get("ai.model.provider"))
     usage, found = normalise(
-        (
-            attributes.get(*names.VERCEL.input),
-            attributes.get(*names.VERCEL.output),
-            None,
-            first(counts, "cacheReadInputTokens", "cachedPromptTokens") or attributes.get(*names.VERCEL.cache_read),
-            first(counts, "cacheCreationInputTokens", "cacheWriteInputTokens", "cacheWriteTokens"),
-            counts.get("reasoningTokens"),
-            *(None,) * 5,
-        ),
         CACHE if anthropic or "anthropic" in provider or "bedrock" in provider else 0,
+        input=attributes.get(*names.VERCEL["input"]),
+        output=attributes.get(*names.VERCEL["output"]),
+        cache_read=first(counts, "cacheReadInputTokens", "cachedPromptTokens")
+        or attributes.get(*names.VERCEL["cache_read"]),
+        cache_write=first(counts, "cacheCreationInputTokens", "cacheWriteInputTokens", "cacheWriteTokens"),
+        reasoning=counts.get("reasoningTokens"),
     )
     return replace(reading, usage=usage, traits=found)

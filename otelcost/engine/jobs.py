@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from otelcost.core.spans import Batch
 from otelcost.engine import remote
 from otelcost.engine.sources import Source, os_message
-from otelcost.formats.framing import Piece, cut, read_places
+from otelcost.formats.compression import without_compression
+from otelcost.formats.framing import Nested, Piece, cut, read_places
 from otelcost.formats.limits import PIECE_BYTES, NotATraceError, UnreadableError
 from otelcost.formats.pieces import Fault, Log, decode_piece
 
@@ -52,11 +54,13 @@ def fetch_ahead(jobs: Iterable[Job]) -> None:
         job.content = contents.get(job.source.path)
 
 
-def decode_job(job: Job, logs: list[Log]) -> Iterator[Batch]:
-    """The spans of a job. Its log is added to `logs`."""
-    logs.append(log := Log())
+def decode_job(job: Job, logs: list[tuple[Source, Log]]) -> Iterator[Batch]:
+    """The spans of a job. Its logs are added to `logs`: one, or for an archive one for each file."""
+    logs.append((job.source, log := Log()))
     content, job.content = job.content, None
     for each in (job,) if job.piece or job.failure else _cut(job.source, in_place=False, content=content):
+        if each.source is not logs[-1][0]:
+            logs.append((each.source, log := Log()))
         if each.failure:
             log.add(each.failure)
         elif each.piece:
@@ -76,19 +80,36 @@ def _with_places(piece: Piece, source: Source, log: Log) -> Iterator[Piece]:
 
 
 def _cut(source: Source, in_place: bool, content: bytes | None = None) -> Iterator[Job]:
-    read_ahead = _PEEK_BYTES if in_place and not source.path.endswith((".gz", ".zst")) else PIECE_BYTES
+    read_ahead = _PEEK_BYTES if in_place and without_compression(source.path) == source.path else PIECE_BYTES
     try:
         with source.open(read_ahead) if content is None else nullcontext(io.BytesIO(content)) as stream:
             done = 0
-            for piece in cut(stream, in_place=in_place):
-                position = done + piece.size if source.size is None else stream.tell()
-                yield Job(source, piece.size, position - done, piece)
-                done = position
-    except (OSError, UnreadableError) as error:
-        failure = Log()
-        failure.note(_fault(error))
-        failure.strangers = isinstance(error, NotATraceError) and not source.is_named_as_a_trace
-        yield Job(source, 0, 0, failure=failure)
+            for job in _jobs_in(source, cut(stream, in_place=in_place)):
+                position = done + job.size if source.size is None else max(stream.tell(), done)
+                job.progress, done = position - done, position
+                yield job
+    except OSError as error:
+        yield _failure(source, error)
+
+
+def _jobs_in(source: Source, parts: Iterator[Piece | Nested]) -> Iterator[Job]:
+    try:
+        for part in parts:
+            if isinstance(part, Piece):
+                yield Job(source, part.size, 0, part)
+            else:  # an archive is a folder
+                name = f"{source.member}, {part.name}" if source.member else part.name
+                yield from _jobs_in(replace(source, member=name, in_folder=True), part.parts)
+    except UnreadableError as error:
+        yield _failure(source, error)
+
+
+def _failure(source: Source, error: OSError | UnreadableError) -> Job:
+    failure = Log()
+    failure.note(_fault(error))
+    if isinstance(error, NotATraceError) and not source.is_named_as_a_trace:
+        failure.strangers, failure.may_hold_spend = 1, error.may_hold_spend
+    return Job(source, 0, 0, failure=failure)
 
 
 def _fault(error: OSError | UnreadableError) -> Fault:

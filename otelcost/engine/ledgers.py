@@ -75,7 +75,7 @@ def pack(job: LedgerJob, packer: TracePacker) -> Log:
     log = Log()
     try:
         with LedgerReader(job.source.location, job.is_copy) as ledger:
-            for data in ledger.data(job.extent.first, job.extent.last):
+            for _, data in ledger.data(job.extent.first, job.extent.last):
                 try:
                     packer.add(rows.unpack_traces(data))
                     log.records += 1

@@ -1,17 +1,17 @@
-"""A run on this machine: in this process for small input, else in one process for each core."""
+"""Steps on this machine: in this process for small input, else in one process for each core."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
 from typing import TypeVar
 
-from otelcost.accounting.loose import Trail, Vicinity
-from otelcost.core.observations import Call
-from otelcost.engine import steps
 from otelcost.engine.jobs import SMALL_FILE, jobs_of
-from otelcost.engine.plan import Plan, Resolved, Task, tasks_of
-from otelcost.engine.shelf import Shelf
+from otelcost.engine.shard_store import ShardStore
+from otelcost.engine.steps import Output
 from otelcost.engine.workers import Map, worker_count, workers
+from otelcost.engine.workload import Task, Workload
 from otelcost.formats.limits import PIECE_BYTES
 
 T = TypeVar("T")
@@ -23,46 +23,52 @@ _ROOM = 512 << 20  # for observations in memory; about five million spans
 _ROOM_FOR_LEDGERS = 16 << 20  # a ledger is read beside its server
 
 
-def execute(plan: Plan[T]) -> Resolved[T]:
-    cores = worker_count()
+@dataclass
+class LocalRunner:
+    shards: int
+    is_large: bool
+    _tasks: Iterator[Task]
+    _spread: Map
+    _room: int
+    _kept: ShardStore | None = None
+
+    def exchange(self) -> ShardStore:
+        return ShardStore(self.shards, self._room)
+
+    def over_tasks(self, step: Callable[[Task], Output[T]], *into: ShardStore) -> Iterator[T]:
+        return _stored(self._spread(step, self._tasks), into)
+
+    def over_shards(
+        self, step: Callable[[Sequence[bytes]], Output[T]], source: ShardStore, *into: ShardStore
+    ) -> Iterator[T]:
+        return _stored(self._spread(step, source.drain(keep=source is self._kept)), into)
+
+    def keep(self, exchange: ShardStore) -> ShardStore:
+        self._kept = exchange
+        return exchange
+
+
+@contextmanager
+def runner_for(workload: Workload) -> Iterator[LocalRunner]:
+    cores, size = worker_count(), workload.size
     # With enough files to go round, each worker decompresses and reads its own.
-    most_whole = min(max((plan.size or 0) // (8 * cores), SMALL_FILE), _MOST_WHOLE)
-    task_bytes = min(max((plan.size or 0) // (24 * cores), PIECE_BYTES), _MOST_TASK_BYTES)
-    tasks = tasks_of(plan, partial(jobs_of, most_whole=most_whole), task_bytes)
+    most_whole = min(max((size or 0) // (8 * cores), SMALL_FILE), _MOST_WHOLE)
+    task_bytes = min(max((size or 0) // (24 * cores), PIECE_BYTES), _MOST_TASK_BYTES)
+    tasks = workload.tasks(partial(jobs_of, most_whole=most_whole), task_bytes)
     first = list(islice(tasks, _TASKS_IN_PROCESS + 1))
     is_large = len(first) > _TASKS_IN_PROCESS
     count = cores if is_large else 1
-    shards = _shard_count(first, plan.size, count) if is_large else 1
-
+    shards = _shard_count(first, size, count) if is_large else 1
     with workers(count) as spread:
-        shelf = partial(Shelf, shards, _ROOM_FOR_LEDGERS if plan.stored else _ROOM)
-        traces = shelf()
-        for observed in spread(partial(steps.observe, labels=plan.labels, shards=shards), chain(_drain(first), tasks)):
-            traces.add(observed.traces)
-            plan.note(observed.read, show=is_large)
-        return Resolved(*_resolve(traces.drain(plan.keep_traces), shelf, plan.summarise, spread), traces)
+        room = _ROOM_FOR_LEDGERS if workload.stored else _ROOM
+        yield LocalRunner(shards, is_large, chain(_drain(first), tasks), spread, room)
 
 
-def _resolve(
-    traces: Iterator[list[bytes]], shelf: Callable[[], Shelf], summarise: Callable[[list[Call]], T], spread: Map
-) -> tuple[list[T], bool]:
-    counted, loose = shelf(), shelf()
-    shards = len(counted)
-    trails: list[Trail] = []
-    sampled = False
-    for found in spread(partial(steps.find_calls, shards=shards), traces):
-        counted.add(found.counted)
-        loose.add(found.loose)
-        trails += found.trails
-        sampled |= found.sampled
-
-    summaries = []
-    merge = partial(steps.merge_counted, vicinity=Vicinity(trails), summarise=summarise, shards=shards)
-    for summary, held in spread(merge, counted.drain()):
-        summaries.append(summary)
-        loose.add(held)
-    summaries += spread(partial(steps.join_loose, summarise=summarise), loose.drain())
-    return summaries, sampled
+def _stored(outputs: Iterable[Output[T]], into: Sequence[ShardStore]) -> Iterator[T]:
+    for note, parts in outputs:
+        for store, shards in zip(into, parts, strict=True):
+            store.add(shards)
+        yield note
 
 
 def _shard_count(first: list[Task], size: int | None, count: int) -> int:

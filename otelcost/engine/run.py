@@ -2,19 +2,22 @@
 
 import os
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
+from otelcost.core.doubts import Doubt
 from otelcost.core.errors import Problem
 from otelcost.core.observations import Call, Traces
 from otelcost.engine import ledgers, local
-from otelcost.engine.plan import Plan
-from otelcost.engine.plan import Progress as Progress
+from otelcost.engine.shard_store import ShardStore
 from otelcost.engine.shards import trace_key, unpack_traces
-from otelcost.engine.shelf import Shelf
 from otelcost.engine.sources import Account, Source, find_sources
+from otelcost.engine.steps import Read, Runner, run_steps
+from otelcost.engine.workload import Workload
 
 T = TypeVar("T")
+Progress = Callable[[int, int | None], None]  # bytes read, and bytes in all if that is known
 
 
 @dataclass(frozen=True)
@@ -22,8 +25,8 @@ class Outcome(Generic[T]):
     summaries: list[T]  # between them they cover each call once
     problems: list[Problem]
     skipped: list[Problem]
-    sampled: bool
-    shards: Shelf  # empty unless the run was asked to keep its traces
+    doubts: list[Doubt]  # those of the problems included
+    shards: ShardStore  # empty unless the run was asked to keep its traces
 
     def traces(self, trace_ids: Iterable[str]) -> Traces:
         """The observations of these traces, from a run with `keep_traces`."""
@@ -53,19 +56,31 @@ def run(
     account = Account()
     files, stores = ledgers.split_off(find_sources(paths, account))
     stored = [job for source in stores for job in ledgers.plan(source, labels, since, account)]
-    sizes = [*(source.size for source in files), *(job.progress for job in stored)]
-    size = None if None in sizes else sum(filter(None, sizes))
+    workload = Workload(files, stored)
+    size, done = workload.size, 0
 
-    plan = Plan(files, stored, size, labels, summarise, keep_traces, account, progress)
-    if scheduler:
-        from otelcost.engine import cluster
+    def note(read: Read) -> None:
+        nonlocal done
+        for source, log in read.logs:
+            account.add(source, log)
+        done += read.progress
+        if progress and runner.is_large:
+            progress(done, size)
 
-        summaries, sampled, traces = cluster.execute(plan, scheduler)
-    else:
-        summaries, sampled, traces = local.execute(plan)
+    with _runner_for(workload, scheduler) as runner:
+        summaries, doubts, traces = run_steps(runner, labels, summarise, note, keep_traces)
 
     account.close()
     if not account.has_records and not account.problems:
         names = ", ".join(Source(os.fspath(path), 0).name for path in paths[:3])
         account.problems.append(Problem(names or "input", "no traces found: check that the exporter has flushed"))
-    return Outcome(summaries, account.problems, account.skipped, sampled, traces)
+    doubts.update(account.doubts())
+    return Outcome(summaries, account.problems, account.skipped, sorted(doubts), traces or ShardStore(1, 0))
+
+
+def _runner_for(workload: Workload, scheduler: str | None) -> AbstractContextManager[Runner[Any]]:
+    if not scheduler:
+        return local.runner_for(workload)
+    from otelcost.engine import cluster
+
+    return cluster.runner_for(workload, scheduler)

@@ -9,10 +9,13 @@ from typing import IO
 
 from msgspec import Struct, field
 
+from otelcost.core.doubts import UNREAD_FILE, Doubt, doubts_about
 from otelcost.core.errors import Problem
 from otelcost.engine import remote
+from otelcost.formats.compression import without_compression
 from otelcost.formats.limits import PIECE_BYTES
 from otelcost.formats.pieces import Fault, Log
+from otelcost.formats.strangers import is_beyond_suspicion
 
 STDIN = "-"
 
@@ -24,12 +27,14 @@ class Source(Struct, frozen=True):
     size: int | None  # None for a pipe, which can be read only once
     in_folder: bool = False
     base: str = ""  # what a relative path is relative to, since a worker may be anywhere
+    member: str = ""  # a file inside this archive
 
     @property
     def name(self) -> str:
+        inside = f", {self.member.encode(errors='replace').decode()}" if self.member else ""
         if remote.is_url(self.path):
-            return remote.without_secrets(self.path)
-        return "<stdin>" if self.path == STDIN else os.fsencode(self.path).decode(errors="replace")
+            return remote.without_secrets(self.path) + inside
+        return ("<stdin>" if self.path == STDIN else os.fsencode(self.path).decode(errors="replace")) + inside
 
     @property
     def location(self) -> str:
@@ -38,7 +43,7 @@ class Source(Struct, frozen=True):
     @property
     def is_named_as_a_trace(self) -> bool:
         """Garbage under such a name is a damaged trace, and never some other file that is in the folder."""
-        return self.path.lower().removesuffix(".gz").removesuffix(".zst").endswith(_TRACE_SUFFIXES)
+        return without_compression((self.member or self.path).lower()).endswith(_TRACE_SUFFIXES)
 
     def open(self, read_ahead: int = PIECE_BYTES) -> AbstractContextManager[IO[bytes]]:
         if self.path == STDIN:
@@ -52,6 +57,7 @@ class Account(Struct):
     problems: list[Problem] = field(default_factory=list)
     skipped: list[Problem] = field(default_factory=list)  # files in folders that are no traces
     has_records: bool = False
+    _unread: list[Problem] = field(default_factory=list)  # those of `skipped` that may hold spend
     _logs: dict[Source, Log] = field(default_factory=dict)
 
     def add(self, source: Source, log: Log) -> None:
@@ -63,11 +69,20 @@ class Account(Struct):
             if log.strangers and log.strangers == log.fault_count and not log.records:
                 whole = Problem(source.name, log.faults[0].message)
                 (self.skipped if source.in_folder else self.problems).append(whole)
+                if (
+                    source.in_folder
+                    and log.may_hold_spend
+                    and not any(map(is_beyond_suspicion, (source.path, source.member)))
+                ):
+                    self._unread.append(whole)
                 continue
             self.problems += [Problem(_place(source, fault), fault.message) for fault in log.faults]
             if more := log.fault_count - len(log.faults):
                 self.problems.append(Problem(source.name, f"{more:,} more records could not be read"))
         self._logs.clear()
+
+    def doubts(self) -> set[Doubt]:
+        return doubts_about(self.problems) | {Doubt(UNREAD_FILE, source=each.where) for each in self._unread}
 
 
 def _place(source: Source, fault: Fault) -> str:

@@ -1,27 +1,33 @@
-"""The steps of a run as tasks. Each takes and gives shards as bytes, so it can run in any process.
+"""The steps of a run, and their one sequence. Each takes and gives shards as bytes, so it can run in any process.
 
-Spans are sharded by trace, then calls by input count, then loose spans by resource: see `accounting.resolve`.
+Spans are sharded by trace, then calls by input count, then what is left by resource: see `accounting.resolve`.
 """
 
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache, partial
 from itertools import islice
-from typing import TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from msgspec import Struct
 
 from otelcost.accounting import resolve
-from otelcost.accounting.loose import Trail, Vicinity, trail
-from otelcost.core.observations import Call, Traces
+from otelcost.accounting.losses import LateCounts, Shortfall
+from otelcost.accounting.overlaps import Interval, OverlapFilter, interval, join_by_time
+from otelcost.core.doubts import Doubt
+from otelcost.core.observations import Call, SpanKey, Traces
 from otelcost.dialects.observer import Observer
 from otelcost.engine import ledgers
 from otelcost.engine.jobs import Job, decode_job, fetch_ahead
 from otelcost.engine.ledgers import LedgerJob
+from otelcost.engine.shard_store import ShardStore
 from otelcost.engine.shards import CallPacker, Shards, TracePacker, unpack_calls, unpack_traces
 from otelcost.engine.sources import Source
+from otelcost.engine.workload import Task
 from otelcost.formats.pieces import Log
 
 T = TypeVar("T")
+X = TypeVar("X")
+Output = tuple[T, tuple[Shards, ...]]  # a note for the driver, and parts for each exchange that the step feeds
 
 # Few enough to stay in the processor's cache until they are packed.
 _SPANS_AT_A_TIME = 1000
@@ -30,67 +36,124 @@ _TRACES_AT_A_TIME = 32
 _observer = lru_cache(maxsize=4)(Observer)
 
 
+class Runner(Protocol[X]):
+    """Where steps run. An exchange, X, takes parts from one step and gives whole shards to the next."""
+
+    shards: int
+    is_large: bool
+
+    def exchange(self) -> X: ...
+
+    def over_tasks(self, step: Callable[[Task], Output[T]], *into: X) -> Iterator[T]:
+        """The notes, in the order of the input."""
+
+    def over_shards(self, step: Callable[[Sequence[bytes]], Output[T]], source: X, *into: X) -> Iterator[T]: ...
+
+    def keep(self, exchange: X) -> ShardStore:
+        """Its shards in this process. Ask before they are used."""
+
+
 class Read(Struct):
     logs: list[tuple[Source, Log]]
     progress: int
 
 
-class Observed(Struct):
-    traces: Shards
-    read: Read
+class Finished(NamedTuple):
+    summaries: list[Any]
+    doubts: set[Doubt]
+    traces: ShardStore | None
 
 
-class Found(Struct):
-    counted: Shards
-    loose: Shards
-    trails: list[Trail]
-    sampled: bool
+def run_steps(
+    runner: Runner[Any],
+    labels: tuple[str, ...],
+    summarise: Callable[[list[Call]], object],
+    on_read: Callable[[Read], None],
+    keep_traces: bool,
+) -> Finished:
+    shards = runner.shards
+    traces, by_count, by_time = runner.exchange(), runner.exchange(), runner.exchange()
+    for read in runner.over_tasks(partial(observe, labels=labels, shards=shards), traces):
+        on_read(read)
+    kept = runner.keep(traces) if keep_traces else None
+
+    intervals: list[Interval] = []
+    shortfalls: list[Shortfall] = []
+    doubts: set[Doubt] = set()
+    for found in runner.over_shards(partial(find_calls, shards=shards), traces, by_count, by_time):
+        intervals += found.intervals
+        shortfalls += found.shortfalls
+        doubts |= found.doubts
+
+    merging = partial(merge_by_count, overlaps=OverlapFilter(intervals), summarise=summarise, shards=shards)
+    summaries = list(runner.over_shards(merging, by_count, by_time))
+
+    late: dict[SpanKey, LateCounts] = {}
+    is_awaited = any(each.awaited for each in shortfalls)
+    for joined in runner.over_shards(partial(join, summarise=summarise, is_awaited=is_awaited), by_time):
+        summaries.append(joined.summary)
+        doubts.update(joined.doubts)
+        late |= joined.late
+    return Finished(summaries, doubts.union(resolve.unexplained(shortfalls, late)), kept)
 
 
-def observe(jobs: Sequence[Job | LedgerJob], labels: tuple[str, ...], shards: int) -> Observed:
+def observe(jobs: Iterable[Job | LedgerJob], labels: tuple[str, ...], shards: int) -> Output[Read]:
     observer, packer = _observer(labels), TracePacker(shards)
     traces: Traces = {}
     spans = 0
-    logs = []
+    read = Read([], 0)
     fetch_ahead(job for job in jobs if isinstance(job, Job))
     for job in jobs:
+        read.progress += job.progress
         if isinstance(job, LedgerJob):
-            logs.append((job.source, ledgers.pack(job, packer)))
+            read.logs.append((job.source, ledgers.pack(job, packer)))
             continue
-        of_job: list[Log] = []
-        for batch in decode_job(job, of_job):
+        for batch in decode_job(job, read.logs):
             observer.observe((batch,), traces)
             spans += len(batch.spans)
             if spans >= _SPANS_AT_A_TIME:
                 packer.add(traces)
                 traces, spans = {}, 0
-        logs += [(job.source, log) for log in of_job]
     packer.add(traces)
-    return Observed(packer.shards(), Read(logs, sum(job.progress for job in jobs)))
+    return read, (packer.shards(),)
 
 
-def find_calls(parts: Sequence[bytes], shards: int) -> Found:
-    counted, loose = CallPacker(shards), CallPacker(shards)
-    trails: list[Trail] = []
-    sampled = False
+class _Findings(Struct):
+    intervals: list[Interval]
+    shortfalls: list[Shortfall]
+    doubts: set[Doubt]
+
+
+def find_calls(parts: Sequence[bytes], shards: int) -> Output[_Findings]:
+    counted, timed = CallPacker(shards), CallPacker(shards)
+    findings = _Findings([], [], set())
     waiting = unpack_traces(parts)
     while traces := dict(islice(waiting, _TRACES_AT_A_TIME)):
         found = resolve.find_calls(traces)
-        counted.add_by_input(found.counted)
-        loose.add_by_resource(found.loose)
-        trails += map(trail, found.loose)
-        sampled = sampled or resolve.is_sampled(traces)
-    return Found(counted.shards(), loose.shards(), trails, sampled)
+        by_count, by_time = resolve.split_by_match(found.calls)
+        counted.add_by_input(by_count)
+        timed.add_by_resource(by_time)
+        findings.intervals += map(interval, by_time)
+        findings.shortfalls += found.shortfalls
+        findings.doubts |= found.doubts
+    return findings, (counted.shards(), timed.shards())
 
 
-def merge_counted(
-    parts: Sequence[bytes], vicinity: Vicinity, summarise: Callable[[list[Call]], T], shards: int
-) -> tuple[T, Shards]:
-    final, held = resolve.merge_counted(unpack_calls(parts), vicinity)
+def merge_by_count(
+    parts: Sequence[bytes], overlaps: OverlapFilter, summarise: Callable[[list[Call]], T], shards: int
+) -> Output[T]:
+    final, held = resolve.merge_by_count(unpack_calls(parts), overlaps)
     packer = CallPacker(shards)
     packer.add_by_resource(held)
-    return summarise(final), packer.shards()
+    return summarise(final), (packer.shards(),)
 
 
-def join_loose(parts: Sequence[bytes], summarise: Callable[[list[Call]], T]) -> T:
-    return summarise(resolve.join_loose(unpack_calls(parts)))
+class _Joined(NamedTuple):
+    summary: object
+    doubts: list[Doubt]
+    late: dict[SpanKey, LateCounts]
+
+
+def join(parts: Sequence[bytes], summarise: Callable[[list[Call]], object], is_awaited: bool) -> Output[_Joined]:
+    calls, doubts = join_by_time(unpack_calls(parts))
+    return _Joined(summarise(calls), doubts, resolve.counts_that_came_late(calls) if is_awaited else {}), ()

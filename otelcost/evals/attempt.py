@@ -1,33 +1,27 @@
 """One try at one case: what targets and scorers are given, and what they leave."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import ClassVar, Literal
 
-from otelcost.accounting.tally import Sum
+from msgspec.structs import replace
+
+from otelcost.accounting.bill import Bill
+from otelcost.accounting.tally import NOTHING, Sum, combined
 from otelcost.config.rates import ModelRate
 from otelcost.config.yaml_file import Section
+from otelcost.core.doubts import OF_A_CASE, Doubt
 from otelcost.core.errors import Problem
 from otelcost.dialects.trajectory.model import Trajectory
 from otelcost.evals.cases import Case
-from otelcost.evals.spend import Charge, Priced, Rates, Role, total
+from otelcost.evals.runtime import Runtime
+from otelcost.evals.spend import Charge, Priced, Rates, Role, Untraced
 from otelcost.reports.model import Part
-
-if TYPE_CHECKING:
-    from otelcost.evals.outside import Outside
 
 # `cancelled`: another attempt at the case passed first, under --early-exit.
 Status = Literal["passed", "failed", "error", "cancelled", "not-dispatched"]
-# Why an attempt's pipeline may have spent more than its calls show.
-Unseen = Literal[
-    "native", "no_calls", "saved", "http", "no_spans", "no_model_spans", "unflushed", "unreadable", "cut_short"
-]
-
-
-class AttemptError(Exception):
-    """A target gave no answer, or a scorer no score. That fails the attempt, and the run goes on."""
 
 
 class Score(Part):
@@ -60,7 +54,7 @@ class Attempt:
     trial: int  # from 1
     folder: Path
     rates: Sequence[Rates]  # by payer
-    outside: "Outside"
+    runtime: Runtime
     fingerprint: str = ""
     status: Status = "not-dispatched"
     answer: Trajectory | None = None
@@ -69,9 +63,9 @@ class Attempt:
     is_carried: bool = False  # from the report that --resume named
     payer: int = 0  # whose turn it is
     until_turn_ends: ExitStack = field(default_factory=ExitStack)
-    running: Sum = field(default_factory=Sum)  # what a command has reported so far, and is not charged yet
+    running: Sum = NOTHING  # what a command has reported so far, and is not charged yet
     charges: list[Priced] = field(default_factory=list)
-    unseen: Unseen | None = None
+    untraced: Untraced | None = None
     problems: list[Problem] = field(default_factory=list)
 
     def turn(self, payer: int) -> ExitStack:
@@ -81,10 +75,24 @@ class Attempt:
 
     def charge(self, charge: Charge) -> None:
         tally = self.rates[charge.payer].tally(charge.calls)
-        self.charges.append(Priced(charge, tally, total((*tally.lines.values(), Sum(doubts=charge.is_sampled)))))
+        self.charges.append(Priced(charge, tally, _total(tally.lines.values())))
+
+    def doubts(self, role: Role | None = None) -> list[Doubt]:
+        """Each has the role that it is about as its label."""
+        found = [(doubt, charge.role) for charge, _, _ in self.charges for doubt in charge.doubts]
+        if self.untraced and self.untraced != "saved":  # a saved answer is no part of this run
+            found.append((Doubt(OF_A_CASE + self.untraced, source=self.case.id), "pipeline"))
+        return [replace(doubt, labels=(("role", its),)) for doubt, its in found if role in (None, its)]
+
+    def bill(self, role: Role) -> Bill:
+        return Bill(combined(each.tally for each in self.charges if each.charge.role == role), self.doubts(role))
 
     def spent(self, role: Role | None = None) -> Sum:
+        """The total of its bill."""
         sums = [each.sum for each in self.charges if role in (None, each.charge.role)]
-        if role != "judge" and self.unseen not in (None, "saved"):
-            sums.append(Sum(doubts=1))
-        return total(sums)
+        return _total([*sums, Sum(unbounded=len(doubts))] if (doubts := self.doubts(role)) else sums)
+
+
+def _total(sums: Iterable[Sum]) -> Sum:
+    first, *rest = list(sums) or [NOTHING]
+    return sum(rest, first)

@@ -11,11 +11,13 @@ from otelcost.core import traits
 from otelcost.dialects.trajectory.model import Step, Trajectory
 from otelcost.dialects.trajectory.replies import payload
 from otelcost.evals.attempt import Attempt, Component
+from otelcost.evals.exchange import exchange, gather_spans
 from otelcost.evals.fields import Json, Name, Retries, Seconds, Url, as_text
 from otelcost.evals.keys import Redactor, api_key
 from otelcost.evals.openai_client import client_for, headers_for, try_once
 from otelcost.evals.retries import retrying
 from otelcost.evals.spend import Charge
+from otelcost.pricing.rates import is_whole
 
 if TYPE_CHECKING:
     from openai import OpenAI
@@ -24,7 +26,7 @@ T = TypeVar("T")
 
 
 def _priced_both_ways(rate: ModelRate) -> ModelRate:
-    if rate.input_per_million is None or rate.output_per_million is None:
+    if not is_whole(rate.prices(), for_embeddings=False):
         raise ValueError("give both input_per_1m and output_per_1m")
     return rate
 
@@ -47,13 +49,13 @@ class Endpoint(Remote):
     def _ask(self, body: dict[str, Any], send: Callable[["OpenAI"], T], attempt: Attempt, reply_type: type[T]) -> T:
         def perform() -> T:
             client = client_for(self.url, api_key(self.api_key_env), self.timeout_seconds)
-            run = attempt.outside.trace(attempt, self.type)
+            run = gather_spans(attempt, self.type)
             try:
-                return retrying(self.max_retries, attempt.outside.stopping, lambda: try_once(send, client))
+                return retrying(self.max_retries, attempt.runtime.stopping, lambda: try_once(send, client))
             finally:
                 attempt.charge(Charge(attempt.payer, run.calls(), is_recorded=False))
 
-        return attempt.outside.exchange(attempt, self.type, (self.url.rstrip("/"), body), perform, reply_type)
+        return exchange(attempt, self.type, (self.url.rstrip("/"), body), perform, reply_type)
 
 
 class ChatModel(Endpoint):

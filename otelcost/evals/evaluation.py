@@ -18,10 +18,10 @@ def evaluate(
     plan: Plan, tell: Callable[[str], None] = lambda message: None, on_settled: Callable[[], None] = lambda: None
 ) -> EvalReport:
     """`tell` is given warnings as they arise."""
-    options, outside = plan.options, plan.outside
+    options, runtime = plan.options, plan.runtime
     plan.check_keys()
     if models := plan.without_rate():
-        halts = plan.budget_usd and not options.allow_unpriced
+        halts = plan.limit and not options.allow_unpriced
         outcome = "the run halts at its first call" if halts else "its calls are unpriced"
         tell(f"warning: no rate for {', '.join(models)}: unless the provider reports a cost, {outcome}")
     _prepare_files(plan)
@@ -32,23 +32,23 @@ def evaluate(
     results = []
     with interrupts.caught():
         for arm in plan.arms:
-            wallet = _wallet(plan)
+            wallet = plan.limit and SuiteWallet(plan.limit, arm.reads_traces)
             concurrency, scorers = plan.suite.run.concurrency, plan.suite.scorers
             runner = Runner(
-                arm.target, scorers, outside, wallet, concurrency, options.early_exit, interrupts, tell, on_settled
+                arm.target, scorers, runtime, wallet, concurrency, options.early_exit, interrupts, tell, on_settled
             )
             arm.halt = runner.run(arm.attempts)
-            results.append(result := arm_result(plan, arm, wallet))
+            results.append(result := arm_result(plan, arm))
             _publish(plan, result)
-        if outside.trace_file:
-            outside.trace_file.flush()
+        if runtime.trace_file:
+            runtime.trace_file.flush()
         return build_eval_report(plan, results)
 
 
 def _prepare_files(plan: Plan) -> None:
     if plan.options.trace_output:
-        plan.outside.trace_file = TraceFile(plan.options.trace_output)
-    folder = plan.outside.recordings.folder
+        plan.runtime.trace_file = TraceFile(plan.options.trace_output)
+    folder = plan.runtime.recordings.folder
     if plan.options.cache in ("auto", "live"):
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -56,12 +56,8 @@ def _prepare_files(plan: Plan) -> None:
             raise OtelcostError(f"cannot keep recordings in {folder}: {error.strerror}") from None
 
 
-def _wallet(plan: Plan) -> SuiteWallet | None:
-    return SuiteWallet(plan.budget_usd, plan.options.allow_unpriced) if plan.budget_usd else None
-
-
 def _publish(plan: Plan, result: ArmResult) -> None:
-    target, dataset = result.target, plan.outside.dataset
+    target, dataset = result.target, plan.runtime.dataset
     event = RunCosted(
         run_id=uuid.uuid4().hex,
         dataset=dataset,
@@ -70,8 +66,8 @@ def _publish(plan: Plan, result: ArmResult) -> None:
         halted=bool(target.halted),
         rows=target.total - target.not_dispatched,
         executions=sum(each.status in ("passed", "failed", "error") for each in result.attempts),
-        cost=result.bill.report.cost,
-        roles=result.bill.report.groups,
+        cost=result.report.cost,
+        roles=result.report.groups,
         budget=target.budget,
     )
     publish(event, plan.config.webhook)

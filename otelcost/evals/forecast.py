@@ -8,13 +8,14 @@ from pydantic import Field
 
 from otelcost.accounting.tally import Sum
 from otelcost.core.money import to_usd
-from otelcost.evals.attempt import Attempt, AttemptError
+from otelcost.evals.attempt import Attempt
+from otelcost.evals.bill import SuiteBill
 from otelcost.evals.endpoints import Endpoint, Remote
+from otelcost.evals.errors import AttemptError
 from otelcost.evals.plan import Arm, Plan
 from otelcost.evals.recordings import Recordings
 from otelcost.evals.scorers.base import Scorer
 from otelcost.evals.targets.shell import Shell
-from otelcost.evals.unseen import UNSEEN
 from otelcost.reports.model import Part
 
 
@@ -50,23 +51,25 @@ def forecast(plan: Plan) -> Forecast:
     return Forecast(
         targets=[_target(plan, arm) for arm in plan.arms],
         case_ids=[case.id for case in plan.cases],
-        budget_usd=plan.budget_usd,
+        budget_usd=plan.limit and to_usd(int(plan.limit.amount)),
         models_without_rate=plan.without_rate(),
         notes=plan.notes,
     )
 
 
 def _target(plan: Plan, arm: Arm) -> TargetForecast:
-    replaying = dataclasses.replace(plan.outside, recordings=Recordings(plan.outside.recordings.folder, "replay"))
+    replaying = dataclasses.replace(plan.runtime, recordings=Recordings(plan.runtime.recordings.folder, "replay"))
     attempts = [
-        dataclasses.replace(each, outside=replaying, charges=[]) for each in arm.attempts if not each.is_carried
+        dataclasses.replace(each, runtime=replaying, charges=[]) for each in arm.attempts if not each.is_carried
     ]
     payers = []
     for at, payer in enumerate(plan.payers(arm)):
         if at and not isinstance(payer, Endpoint):
             continue
         sums = [spent for each in attempts if (spent := _replayed(each, at, payer, arm)) is not None]
-        known = [] if any(each.doubts for each in sums) else [each.amount for each in sums]
+        known = [] if any(each.unbounded for each in sums) else [each.amount for each in sums]
+        if known and payer.type == "trace":  # several attempts may read the same one
+            known = [SuiteBill(True, attempts).priced.amount, *[0] * (len(known) - 1)]
         mode, is_paid = plan.options.cache, isinstance(payer, Remote | Shell)
         unpaid = len(attempts) if mode == "replay" or not is_paid else len(sums) if mode == "auto" else 0
         is_free = payer.type == "saved" or not attempts
@@ -98,8 +101,7 @@ def _replayed(attempt: Attempt, at: int, payer: object, arm: Arm) -> Sum | None:
     try:
         if not isinstance(payer, Scorer):
             attempt.answer = arm.target.answer(attempt)
-            is_outside_the_bill = attempt.unseen and not UNSEEN[attempt.unseen].is_gap
-            return Sum() if is_outside_the_bill else attempt.spent("pipeline")
+            return attempt.spent("pipeline")
         if attempt.answer:
             payer.score(attempt.answer, attempt)
             return attempt.spent("judge")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from otelcost.evals.attempt import AttemptError
+from otelcost.evals.errors import AttemptError
 
 _SECRET_NAME = re.compile(r"(key|token|secret|password|authorization|cookie)$", re.IGNORECASE)
 # A shorter one is a placeholder, and may well be a word of the answer.

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from otelcost.evals.attempt import AttemptError
+from otelcost.evals.errors import AttemptError
 from otelcost.evals.keys import Redactor
 from otelcost.evals.retries import TransientError, refusal
 

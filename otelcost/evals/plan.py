@@ -8,13 +8,15 @@ from pathlib import Path
 from otelcost.config import yaml_file
 from otelcost.config.settings import Config, ConfigSource, load_config
 from otelcost.core.errors import OtelcostError
-from otelcost.evals.attempt import Attempt, AttemptError, Component
+from otelcost.core.verdict import Limit
+from otelcost.evals.attempt import Attempt, Component
 from otelcost.evals.cases import Case, load_cases
 from otelcost.evals.endpoints import Endpoint, Remote
+from otelcost.evals.errors import AttemptError
 from otelcost.evals.keys import api_key
-from otelcost.evals.outside import Outside
 from otelcost.evals.recordings import Mode, Recordings, digest, file_digest
 from otelcost.evals.resume import carry_forward
+from otelcost.evals.runtime import Runtime
 from otelcost.evals.spend import Rates
 from otelcost.evals.suite import Require, Suite
 from otelcost.evals.targets.base import Target
@@ -50,6 +52,10 @@ class Arm:
     attempts: list[Attempt]  # by case, then by trial
     halt: str | None = None
 
+    @property
+    def reads_traces(self) -> bool:
+        return self.target.type == "trace"
+
 
 @dataclass
 class Plan:
@@ -59,9 +65,9 @@ class Plan:
     config: Config
     rates: RateTable
     cases: list[Case]
-    budget_usd: Decimal | None
+    limit: Limit | None
     require: Require
-    outside: Outside
+    runtime: Runtime
     arms: list[Arm] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -107,12 +113,13 @@ def make_plan(path: Path, options: Options) -> Plan:
     for scorer in suite.scorers:
         scorer.check(path.parent)
 
-    budget = suite.run.budget_usd if options.budget_usd is None else as_budget(options.budget_usd)
+    budget_usd = suite.run.budget_usd if options.budget_usd is None else options.budget_usd
+    budget = None if budget_usd is None else as_budget(budget_usd, options.allow_unpriced)
     recordings = Recordings(options.recordings or path.parent / ".otelcost" / "recordings", options.cache)
     first = suite.datasets[0].file
-    outside = Outside(Path(first).stem if first and "*" not in first else path.stem, config, recordings)
+    runtime = Runtime(Path(first).stem if first and "*" not in first else path.stem, config, recordings)
     require = "any" if options.early_exit else suite.run.trials.require
-    plan = Plan(path, suite, options, config, config.rates(options.catalog), cases, budget, require, outside)
+    plan = Plan(path, suite, options, config, config.rates(options.catalog), cases, budget, require, runtime)
     plan.arms = [_arm(plan, name, target) for name, target in targets.items()]
     if options.resume:
         attempts = (attempt for arm in plan.arms for attempt in arm.attempts)
@@ -153,5 +160,5 @@ def _arm(plan: Plan, name: str, target: Target) -> Arm:
     for case in plan.cases:
         fingerprint = digest(setup, case.id, case.input, case.expected, case.context, target.source_of(case))
         for trial in range(1, plan.suite.run.trials.count + 1):
-            arm.attempts.append(Attempt(case, trial, folder, arm.rates, plan.outside, fingerprint))
+            arm.attempts.append(Attempt(case, trial, folder, arm.rates, plan.runtime, fingerprint))
     return arm

@@ -10,7 +10,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from otelcost.evals.attempt import AttemptError
+from otelcost.evals.errors import AttemptError
 from otelcost.evals.keys import Redactor
 
 _SCRIPT = re.compile(r"[^\s'\"=;|&<>()]+\.(?:py|[cm]?[jt]s|sh|rb|pl|php|go|jar)\b")

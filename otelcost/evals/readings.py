@@ -7,7 +7,8 @@ from typing import Any
 
 import msgspec
 
-from otelcost.accounting.resolve import is_sampled, resolve
+from otelcost.accounting.resolve import resolve
+from otelcost.core.doubts import Doubt, doubts_about
 from otelcost.core.errors import OtelcostError, Problem
 from otelcost.core.observations import Call
 from otelcost.core.spans import Batch
@@ -16,7 +17,7 @@ from otelcost.dialects.payloads import parse
 from otelcost.dialects.trajectory.model import Step, Trajectory
 from otelcost.dialects.trajectory.reader import read_trajectory
 from otelcost.engine.jobs import decode_job, jobs_of
-from otelcost.engine.sources import Account, find_sources
+from otelcost.engine.sources import Account, Source, find_sources
 from otelcost.engine.workers import worker_count, workers
 from otelcost.evals.fields import as_text, in_key_order
 from otelcost.evals.text_files import read_text
@@ -32,7 +33,7 @@ _TASKS_IN_PROCESS = 4  # starting workers costs about as much as this many tasks
 class Reading(msgspec.Struct):
     trajectory: Trajectory
     calls: list[Call] | None = None  # None for a native trajectory, which has no place for them
-    is_sampled: bool = False
+    doubts: list[Doubt] = []
     problems: list[Problem] = []
 
 
@@ -43,7 +44,8 @@ class _Native(msgspec.Struct):
 
 def from_spans(batches: Sequence[Batch]) -> Reading:
     traces = _OBSERVER.observe(batches)
-    return Reading(read_trajectory(batches, traces), resolve(traces), is_sampled(traces))
+    found = resolve(traces)
+    return Reading(read_trajectory(batches, traces), found.calls, found.doubts)
 
 
 def from_text(text: str) -> Trajectory:
@@ -56,9 +58,11 @@ def from_text(text: str) -> Trajectory:
 
 
 def from_file(path: str) -> Reading:
-    batches, problems = _decode(path)
+    batches, account = _decode(path)
+    problems = account.problems
     if any(batch.spans for batch in batches):
-        return msgspec.structs.replace(from_spans(batches), problems=problems)
+        reading, unread = from_spans(batches), sorted(account.doubts() - doubts_about(problems))
+        return msgspec.structs.replace(reading, doubts=[*reading.doubts, *unread], problems=problems)
     if isinstance(document := _document(path), dict) and {"steps", "final_output"} & document.keys():
         try:
             return Reading(_from_native(document))
@@ -105,17 +109,17 @@ def _steps_json(steps: list[dict[str, Any]]) -> str:
     return as_text({"steps": written})
 
 
-def _decode(path: str) -> tuple[list[Batch], list[Problem]]:
+def _decode(path: str) -> tuple[list[Batch], Account]:
     account = Account()
     batches: list[Batch] = []
     for source in find_sources([path], account):
         for job in jobs_of(source):
-            logs: list[Log] = []
+            logs: list[tuple[Source, Log]] = []
             batches += decode_job(job, logs)
-            for log in logs:
-                account.add(source, log)
+            for each, log in logs:
+                account.add(each, log)
     account.close()
-    return batches, account.problems
+    return batches, account
 
 
 def _document(path: str) -> object:

@@ -8,9 +8,11 @@ from typing import Any, Literal
 
 import msgspec
 
+from otelcost.core.doubts import Doubt
 from otelcost.core.observations import Call
-from otelcost.evals.attempt import AttemptError, Unseen
-from otelcost.evals.spend import Charge
+from otelcost.evals.errors import AttemptError
+from otelcost.evals.spend import Charge, Untraced
+from otelcost.ledger import format1
 
 Mode = Literal["off", "auto", "replay", "live"]
 
@@ -35,12 +37,25 @@ def file_digest(path: str | Path) -> str:
         return ""
 
 
-class Recording(msgspec.Struct):
-    schema: Literal["otelcost.recording.v1"]
+class Recording(msgspec.Struct, tag_field="schema", tag="otelcost.recording.v2"):
     reply: Any
     calls: list[Call]
-    unseen: Unseen | None = None
+    untraced: Untraced | None = None
+    doubts: list[Doubt] = []
+
+
+class _RecordingV1(msgspec.Struct, tag_field="schema", tag="otelcost.recording.v1"):
+    reply: Any
+    calls: list[Any]
+    unseen: Untraced | None = None
     is_sampled: bool = False
+
+    def upgraded(self) -> Recording:
+        calls, doubts = format1.calls(self.calls, self.is_sampled)
+        return Recording(self.reply, calls, self.unseen, doubts)
+
+
+_DECODER: msgspec.json.Decoder[Recording | _RecordingV1] = msgspec.json.Decoder(Recording | _RecordingV1)
 
 
 class Recordings:
@@ -51,16 +66,19 @@ class Recordings:
     def find(self, key: str) -> Recording | None:
         path = self.folder / f"{key}.json"
         try:
-            return msgspec.json.decode(path.read_bytes(), type=Recording)
+            found = _DECODER.decode(path.read_bytes())
+            return found if isinstance(found, Recording) else found.upgraded()
         except FileNotFoundError:
             return None
         except (OSError, ValueError) as error:
             raise AttemptError(f"{path} cannot be read ({error}): record it again with --cache live") from None
 
-    def keep(self, key: str, reply: Any, charges: list[Charge], unseen: Unseen | None) -> None:
+    def keep(self, key: str, reply: Any, charges: list[Charge], untraced: Untraced | None) -> None:
         """Raises OSError."""
-        calls, is_sampled = [call for each in charges for call in each.calls], any(each.is_sampled for each in charges)
-        data = msgspec.json.encode(Recording("otelcost.recording.v1", reply, calls, unseen, is_sampled))
+        calls = [call for each in charges for call in each.calls]
+        data = msgspec.json.encode(
+            Recording(reply, calls, untraced, [doubt for each in charges for doubt in each.doubts])
+        )
         draft = self.folder / f".{uuid.uuid4().hex}"  # so that a run that is killed leaves no half file
         draft.write_bytes(data + b"\n")
         draft.replace(self.folder / f"{key}.json")

@@ -10,17 +10,21 @@ import msgspec
 from otelcost.core.errors import OtelcostError
 from otelcost.core.money import dollars
 from otelcost.dialects.trajectory.model import Step, Trajectory
-from otelcost.evals.attempt import Attempt, Score, Status, Unseen
-from otelcost.evals.spend import Charge
+from otelcost.evals.attempt import Attempt, Score, Status
+from otelcost.evals.spend import Charge, Untraced
 from otelcost.evals.text_files import read_text
+from otelcost.ledger import format1
 
 
-class Checkpoint(msgspec.Struct, array_like=True):
+class Checkpoint(msgspec.Struct, tag_field="schema", tag="otelcost.checkpoint.v2"):
     """What a report keeps of an attempt for --resume alone. It has calls and no dollars, so new rates apply."""
 
     fingerprint: str
-    unseen: Unseen | None
+    untraced: Untraced | None
     charges: list[Charge]
+
+
+_CheckpointV1 = tuple[str, Untraced | None, list[tuple[int, list[Any], bool, bool]]]
 
 
 class _Attempt(msgspec.Struct):
@@ -46,7 +50,18 @@ def checkpoint(attempt: Attempt) -> str | None:
     if not attempt.charges and attempt.status not in ("passed", "failed"):
         return None
     charges = [each.charge for each in attempt.charges]
-    return msgspec.json.encode(Checkpoint(attempt.fingerprint, attempt.unseen, charges)).decode()
+    return msgspec.json.encode(Checkpoint(attempt.fingerprint, attempt.untraced, charges)).decode()
+
+
+def _read_checkpoint(text: str) -> Checkpoint:
+    if not text.startswith("["):
+        return msgspec.json.decode(text, type=Checkpoint)
+    fingerprint, untraced, stored = msgspec.json.decode(text, type=_CheckpointV1)
+    charges = []
+    for payer, calls, is_recorded, is_sampled in stored:
+        upgraded, doubts = format1.calls(calls, is_sampled)
+        charges.append(Charge(payer, upgraded, is_recorded, doubts))
+    return Checkpoint(fingerprint, untraced, charges)
 
 
 def carry_forward(path: Path, attempts: Iterable[Attempt], *, early_exit: bool) -> str:
@@ -57,7 +72,7 @@ def carry_forward(path: Path, attempts: Iterable[Attempt], *, early_exit: bool) 
         for case in msgspec.json.decode(read_text(path), type=_Report).cases:
             is_over = early_exit and any(each.status == "passed" for each in case.attempts)
             for each in (each for each in case.attempts if each.checkpoint):
-                kept = msgspec.json.decode(each.checkpoint or "", type=Checkpoint)
+                kept = _read_checkpoint(each.checkpoint or "")
                 earlier[kept.fingerprint, each.trial] = each, kept, list(map(Score.model_validate, each.scores))
                 if each.status in ("passed", "failed") or (is_over and each.status == "cancelled"):
                     finished.add((kept.fingerprint, each.trial))
@@ -68,7 +83,7 @@ def carry_forward(path: Path, attempts: Iterable[Attempt], *, early_exit: bool) 
     for attempt in attempts:
         if (key := (attempt.fingerprint, attempt.trial)) in finished:
             done, kept, attempt.scores = earlier.pop(key)
-            attempt.status, attempt.unseen, attempt.is_carried = done.status, kept.unseen, True
+            attempt.status, attempt.untraced, attempt.is_carried = done.status, kept.untraced, True
             attempt.answer = Trajectory(done.steps, done.output)
             for charge in kept.charges:
                 attempt.charge(msgspec.structs.replace(charge, is_recorded=True))

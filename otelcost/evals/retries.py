@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from otelcost.evals.attempt import AttemptError
+from otelcost.evals.errors import AttemptError
 
 T = TypeVar("T")
 

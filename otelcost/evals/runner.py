@@ -6,17 +6,15 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
-from otelcost.evals.attempt import Attempt, AttemptError, Score
+from otelcost.evals.attempt import Attempt, Score
+from otelcost.evals.budget import SuiteWallet
+from otelcost.evals.errors import AttemptError
 from otelcost.evals.interrupts import INTERRUPTED, Interrupts
-from otelcost.evals.outside import Outside
+from otelcost.evals.runtime import Runtime
 from otelcost.evals.scorers.base import Scorer
 from otelcost.evals.spend import TARGET
 from otelcost.evals.targets.base import Target
-
-if TYPE_CHECKING:
-    from otelcost.evals.budget import SuiteWallet
 
 _POLL_SECONDS = 0.1
 _LAST_SPANS_SECONDS = 2  # for a killed command's attempt to hand in the spans that did arrive
@@ -26,8 +24,8 @@ _LAST_SPANS_SECONDS = 2  # for a killed command's attempt to hand in the spans t
 class Runner:
     target: Target
     scorers: Sequence[Scorer]
-    outside: Outside
-    wallet: "SuiteWallet | None" = None
+    runtime: Runtime
+    wallet: SuiteWallet | None = None
     concurrency: int = 1
     early_exit: bool = False
     interrupts: Interrupts = dataclasses.field(default_factory=Interrupts)
@@ -51,7 +49,7 @@ class Runner:
         halt = INTERRUPTED if self.interrupts.count and is_short else None
         if self.wallet:
             self.wallet.close()
-            halt = self.wallet.halt = halt or self.wallet.halt
+            halt = halt or self.wallet.halt
         return halt
 
     def _dispatch(self, attempts: list[Attempt], waiting: deque[int]) -> None:
@@ -81,24 +79,24 @@ class Runner:
                 self._settle(attempts[at])
             except queue.Empty:
                 pass
-            if self.interrupts.count and running and not self.outside.stopping.is_set():
-                self.outside.stopping.set()
+            if self.interrupts.count and running and not self.runtime.stopping.is_set():
+                self.runtime.stopping.set()
                 self.tell(f"interrupted: finishing {len(running)} in flight; Ctrl-C again to stop at once")
             if self.interrupts.count > 1:
-                self.outside.processes.kill()
+                self.runtime.processes.kill()
                 deadline = deadline or time.monotonic() + _LAST_SPANS_SECONDS
         for at in running:  # a copy, as its thread goes on
             attempts[at] = dataclasses.replace(
                 attempts[at], status="error", error=INTERRUPTED, scores=[], charges=[*attempts[at].charges]
             )
-            attempts[at].unseen = "cut_short"
+            attempts[at].untraced = "cut_short"
             self._settle(attempts[at])
 
     def _may_start(self, in_flight: list[Attempt]) -> bool:
         if self.interrupts.count or len(in_flight) >= self.concurrency:
             return False
         # Asking for a refusal is what halts the wallet, so it waits until there would be room.
-        return not self.wallet or (self.wallet.has_room(in_flight) and not self.wallet.refusal())
+        return not self.wallet or (self.wallet.can_add_to(in_flight) and not self.wallet.refusal())
 
     def _make(self, attempt: Attempt) -> None:
         name = ""

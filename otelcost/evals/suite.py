@@ -39,7 +39,7 @@ class Trials(Section):
 _gate_type = typed("gate", ("pass_rate", "mean_score"), {"accuracy": _CLASSIFY, "macro_f1": _CLASSIFY})
 
 
-class Run(Section):
+class RunSection(Section):
     budget_usd: Decimal | None = Field(default=None, gt=0, lt=10**15)
     concurrency: int = Field(default=4, ge=1, le=256)
     trials: Annotated[Trials, BeforeValidator(lambda it: it if isinstance(it, dict) else {"count": it})] = Field(
@@ -65,7 +65,7 @@ class Suite(Section):
     targets: dict[Name, AnyTarget]
     datasets: tuple[Dataset, ...]
     scorers: tuple[AnyScorer, ...]
-    run: Annotated[Run, BeforeValidator(lambda it: {} if it is None else it)] = Field(default_factory=Run)
+    run: Annotated[RunSection, BeforeValidator(lambda it: {} if it is None else it)] = Field(default_factory=RunSection)
 
     @field_validator("targets", "datasets", "scorers", mode="before")
     @classmethod

@@ -1,9 +1,10 @@
-"""gzip and zstd as streams, refusing output that no real trace expands to."""
+"""gzip, zstd, xz and bzip2 as streams, refusing output that no real trace expands to."""
 
-import gzip
 import io
+import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from importlib import import_module
 from typing import IO, Any
 
 from otelcost.formats import limits
@@ -12,12 +13,20 @@ from otelcost.formats.limits import UnreadableError
 GZIP_MAGIC = b"\x1f\x8b"
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
+_BZIP2 = re.compile(rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)")
+_XZ_MAGIC = b"\xfd7zXZ\0"
+_SUFFIXES = re.compile(r"(?:\.(?:gz|zst|xz|bz2))+$")
+
 _BLOCK = 1 << 20
 _ZSTD_STEP = 4096  # zstd expands by up to 32,768 times, so this bounds the output of one step
 
 
 def is_compressed(head: bytes) -> bool:
-    return head.startswith((GZIP_MAGIC, ZSTD_MAGIC))
+    return head.startswith((GZIP_MAGIC, ZSTD_MAGIC, _XZ_MAGIC)) or _BZIP2.match(head) is not None
+
+
+def without_compression(name: str) -> str:
+    return _SUFFIXES.sub("", name)
 
 
 class _ExpansionError(UnreadableError):
@@ -61,10 +70,17 @@ def blocks_of(stream: IO[bytes], head: bytes = b"") -> Iterator[bytes]:
 def decompress(head: bytes, stream: IO[bytes]) -> Iterator[bytes]:
     """The output of a compressed stream, whose first bytes have been read as `head`."""
     source = Blocks(blocks_of(stream, head))
-    size = 0
-    for block in (_gunzip if head.startswith(GZIP_MAGIC) else _unzstd)(source):
-        size += len(block)
-        if size > limits.DECOMPRESSED_BYTES and size > source.position * limits.COMPRESSION_RATIO:
+    module = "gzip" if head.startswith(GZIP_MAGIC) else "lzma" if head.startswith(_XZ_MAGIC) else "bz2"
+    blocks = _unzstd(source) if head.startswith(ZSTD_MAGIC) else _unpacked(module, source)
+    return limited(blocks, lambda: source.position)
+
+
+def limited(blocks: Iterator[bytes], packed: Callable[[], int], unpacked: list[int] | None = None) -> Iterator[bytes]:
+    """`packed` gives the size that the blocks came from. The files of an archive share one count in `unpacked`."""
+    size = unpacked or [0]
+    for block in blocks:
+        size[0] += len(block)
+        if size[0] > limits.DECOMPRESSED_BYTES and size[0] > packed() * limits.COMPRESSION_RATIO:
             raise _ExpansionError(
                 f"it expands past {limits.DECOMPRESSED_BYTES >> 20:,} MiB at over {limits.COMPRESSION_RATIO} to 1, "
                 "which is the limit: if it is a real trace, decompress it first"
@@ -81,12 +97,13 @@ def decompress_message(message: bytes) -> bytes:
     return bytes(output)
 
 
-def _gunzip(source: Blocks) -> Iterator[bytes]:
+def _unpacked(module: str, source: Blocks) -> Iterator[bytes]:
+    library = import_module(module)
     try:
-        with gzip.GzipFile(fileobj=source) as file:
+        with library.open(source) as file:
             yield from iter(lambda: file.read1(_BLOCK), b"")
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise _damaged("gzip", error) from None
+    except (EOFError, OSError, zlib.error, getattr(library, "LZMAError", EOFError)) as error:
+        raise _damaged({"lzma": "xz", "bz2": "bzip2"}.get(module, module), error) from None
 
 
 def _unzstd(source: Blocks) -> Iterator[bytes]:

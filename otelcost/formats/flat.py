@@ -8,9 +8,9 @@ from otelcost.core.memo import Memo
 from otelcost.core.spans import NO_STATUS, Event, Keys, Span, Status
 from otelcost.formats.ids import SPAN_DIGITS, TRACE_DIGITS
 from otelcost.formats.plain import (
-    Found,
     PlainCodec,
     Row,
+    SpanGatherer,
     as_map,
     flatten,
     hex_id,
@@ -58,7 +58,7 @@ def _locate(keys: Keys) -> _Fields:
 _LOCATED: Memo[Keys, _Fields] = Memo(_locate, limit=1024)
 
 
-def reader(keys: Keys) -> Callable[[Row, Found], None] | None:
+def reader(keys: Keys) -> Callable[[Row, SpanGatherer], None] | None:
     """The function that reads objects with these keys, if they are spans."""
     at = _LOCATED[keys]
     columns = [(key, key.removeprefix(_COLUMN)) for key in keys if key.startswith(_COLUMN)]
@@ -80,7 +80,7 @@ def rows_of(frame: Row) -> list[Row]:
     return [{name: cells.get(index) for name, cells in columns.items()} for index in frame["context.span_id"]]
 
 
-def _read(at: _Fields, columns: list[tuple[str, str]], row: Row, found: Found) -> None:
+def _read(at: _Fields, columns: list[tuple[str, str]], row: Row, found: SpanGatherer) -> None:
     (context, trace_id, span_id, parent, state, name, start, end, duration, status, message,
      attributes, events, resource, scope, kind, children) = map(row.get, at)  # fmt: skip
     if type(context) is dict:
@@ -113,7 +113,7 @@ def _read(at: _Fields, columns: list[tuple[str, str]], row: Row, found: Found) -
         _read_children(children, span, found)
 
 
-def _read_children(children: list[Any], parent: Span, found: Found) -> None:
+def _read_children(children: list[Any], parent: Span, found: SpanGatherer) -> None:
     for child in children:
         if type(child) is dict:  # else only its id
             at = _LOCATED[tuple(child)]

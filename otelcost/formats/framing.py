@@ -6,18 +6,20 @@ import json
 import re
 from collections.abc import Iterator
 from enum import Enum, auto
-from typing import IO
+from typing import IO, NamedTuple
 
 from msgspec import Struct
 
-from otelcost.formats import console, limits
+from otelcost.formats import archives, console, limits
 from otelcost.formats.compression import ZSTD_MAGIC, Blocks, blocks_of, decompress, is_compressed
 from otelcost.formats.limits import NotATraceError, UnreadableError
 from otelcost.formats.messages import Headers, Place, field_headers, find_messages, length_prefixes, read_messages
 from otelcost.formats.shapes import ACCEPTED
 from otelcost.formats.splitting import split_record
+from otelcost.formats.strangers import shows_spans
 
 _HEAD = 1 << 16
+_SQLITE = b"SQLite format 3\0"
 _EXPANSION = 6  # a compressed message is about this many times the work that its size suggests
 _PROTOBUF_TAGS = re.compile(rb"[\x10\x12\x1a]")  # JSON text cannot hold these bytes
 _JSON_START = re.compile(rb'[\s\[]*\{\s*"')
@@ -41,16 +43,27 @@ class Piece(Struct):
     lines: int = 0  # for RECORDS: how many lines of the file end in this piece
 
 
-def cut(stream: IO[bytes], *, in_place: bool = False, layers: int = 0) -> Iterator[Piece]:
+class Nested(NamedTuple):
+    """A file in an archive. Its parts must be taken before anything that follows it."""
+
+    name: str
+    parts: Iterator["Piece | Nested"]
+
+
+def cut(stream: IO[bytes], *, in_place: bool = False, layers: int = 0) -> Iterator[Piece | Nested]:
     """With `in_place`, the stream is a file that can be opened again, so most of it need not be read here.
 
     Raises UnreadableError when the rest of the stream is lost, after yielding all that came before.
     """
     head = stream.read(_HEAD)
+    if (is_compressed(head) or archives.is_archive(head)) and layers >= limits.COMPRESSION_LAYERS:
+        raise UnreadableError(f"it is compressed more than {limits.COMPRESSION_LAYERS} times over: decompress it first")
     if is_compressed(head):
-        if layers == limits.COMPRESSION_LAYERS:
-            raise UnreadableError(f"it is compressed more than {layers} times over: decompress it first")
         yield from _cut_blocks(decompress(head, stream), layers + 1)
+    elif archives.is_archive(head):
+        yield from (Nested(name, _cut_blocks(blocks, layers + 1)) for name, blocks in archives.members(head, stream))
+    elif head.startswith(_SQLITE):
+        raise _stranger("this is a database. If it is a ledger, it must be a plain file on a local disk", True)
     elif _is_length_prefixed(head):
         yield from _messages(head, stream, in_place, length_prefixes)
     elif head[:1] == b"\n" and _PROTOBUF_TAGS.search(head, 0, 4096):
@@ -102,7 +115,14 @@ def _cut_text(head: bytes, stream: IO[bytes], in_place: bool) -> Iterator[Piece]
         yield from _document(b"".join(_up_to_limit(blocks_of(stream, head))))
     else:
         found = "binary data" if b"\0" in head else f"text that starts {head.lstrip()[:24].decode(errors='replace')!r}"
-        raise NotATraceError(f"this is no trace: found {found}. {ACCEPTED}")
+        # A rotated log may be cut anywhere, and nobody can tell what is in binary data.
+        raise _stranger(f"this is no trace: found {found}. {ACCEPTED}", b"\0" in head or shows_spans(head))
+
+
+def _stranger(message: str, may_hold_spend: bool) -> NotATraceError:
+    error = NotATraceError(message)
+    error.may_hold_spend = may_hold_spend
+    return error
 
 
 def _up_to_limit(blocks: Iterator[bytes]) -> Iterator[bytes]:
@@ -118,7 +138,7 @@ def _within_limit(size: int) -> int:
     return size
 
 
-def _cut_blocks(blocks: Iterator[bytes], layers: int) -> Iterator[Piece]:
+def _cut_blocks(blocks: Iterator[bytes], layers: int) -> Iterator[Piece | Nested]:
     source = Blocks(blocks)
     try:
         yield from cut(io.BufferedReader(source), layers=layers)

@@ -5,7 +5,7 @@ from typing import Any
 
 from otelcost.core.spans import NO_STATUS, Event, Keys, Span
 from otelcost.formats.ids import SPAN_DIGITS, TRACE_DIGITS
-from otelcost.formats.plain import Found, PlainCodec, Row, in_range, text
+from otelcost.formats.plain import PlainCodec, Row, SpanGatherer, in_range, text
 from otelcost.formats.tags import add_tagged
 
 _key_and_value = itemgetter("key", "value")
@@ -29,7 +29,7 @@ def spans_of(trace: Row) -> list[Any]:
     return spans
 
 
-def read_span(row: Row, found: Found) -> None:
+def read_span(row: Row, found: SpanGatherer) -> None:
     trace_id = row["traceID"]
     parent = row.get("parentSpanID") or ""
     for reference in row.get("references") or ():

@@ -12,7 +12,7 @@ from msgspec import Raw
 from otelcost.core.spans import Batch
 from otelcost.formats import otlp_json, shapes
 from otelcost.formats.limits import NotATraceError, UnreadableError
-from otelcost.formats.plain import Found, parse
+from otelcost.formats.plain import SpanGatherer, parse
 
 _CUT_OFF = "the JSON is cut off: export the file again, or wait until its writer has finished"
 _REQUEST_START = re.compile(rb'\{\s*"resource_?[Ss]pans"')
@@ -28,12 +28,12 @@ def decode_record(record: bytes | Raw, damaged: list[str]) -> Iterator[Batch]:
 
     Raises NotATraceError for sound JSON that holds no telemetry.
     """
-    found = Found(damaged)
+    found = SpanGatherer(damaged)
     read_record(record, found)
     yield from found.take()
 
 
-def read_record(record: bytes | Raw, found: Found) -> None:
+def read_record(record: bytes | Raw, found: SpanGatherer) -> None:
     """As `decode_record`, but into batches that the spans of other records can join."""
     try:
         try:
@@ -48,7 +48,7 @@ def read_record(record: bytes | Raw, found: Found) -> None:
         found.damaged.append(str(error))
 
 
-def _read(record: bytes | Raw, found: Found) -> None:
+def _read(record: bytes | Raw, found: SpanGatherer) -> None:
     """Raises ValueError, having added nothing, if the record is not one sound JSON value."""
     if otlp := _OTLP.match(record):
         if not otlp[1]:
@@ -68,7 +68,7 @@ def _read(record: bytes | Raw, found: Found) -> None:
         raise NotATraceError(f"this JSON is no trace: found {shapes.describe(value)}. {shapes.ACCEPTED}")
 
 
-def _read_each(records: list[Raw], found: Found) -> None:
+def _read_each(records: list[Raw], found: SpanGatherer) -> None:
     strangers = []
     for record in records:
         try:
@@ -80,7 +80,7 @@ def _read_each(records: list[Raw], found: Found) -> None:
     found.damaged += map(str, strangers)
 
 
-def _salvage(record: bytes, error: ValueError, found: Found) -> None:
+def _salvage(record: bytes, error: ValueError, found: SpanGatherer) -> None:
     try:
         values = _values(record)
     except ValueError:
@@ -115,7 +115,7 @@ def _cause(located: ValueError, record: bytes) -> str:
     return f"not valid JSON at {place} ({getattr(located, 'msg', located)}): repair or remove this record"
 
 
-def _read_whole_spans(start: bytes, found: Found) -> None:
+def _read_whole_spans(start: bytes, found: SpanGatherer) -> None:
     """The spans in the start of a document. The last one may lack counts, so it is dropped."""
     from pydantic_core import from_json  # slow to import, and seldom needed
 

@@ -7,7 +7,7 @@ it counts the text of any span that names a model, an agent's included. The span
 from typing import Any
 
 from otelcost.core.spans import NO_STATUS, Event, Keys, Span
-from otelcost.formats.plain import Found, PlainCodec, Row, as_map, flatten, nanoseconds, parse, status_of, text
+from otelcost.formats.plain import PlainCodec, Row, SpanGatherer, as_map, flatten, nanoseconds, parse, status_of, text
 
 _OWN_SCOPE = "langfuse-sdk"
 _OWN = "langfuse.observation."
@@ -45,7 +45,7 @@ def observations_of(download: Row) -> list[Any]:
     return observations
 
 
-def read_observation(row: Row, found: Found) -> None:
+def read_observation(row: Row, found: SpanGatherer) -> None:
     metadata = _object(row.get("metadata"))
     attributes, scope = flatten(_object(metadata.get("attributes"))), _object(metadata.get("scope"))
     if not attributes or scope.get("name") == _OWN_SCOPE:

@@ -17,6 +17,8 @@ class UnreadableError(Exception):
 class NotATraceError(UnreadableError):
     """Sound data of some other kind. In a folder, such a file is skipped."""
 
+    may_hold_spend = False
+
 
 def too_large(what: str) -> UnreadableError:
     return UnreadableError(f"{what} is over the limit of {RECORD_BYTES >> 20:,} MiB: export it in smaller batches")

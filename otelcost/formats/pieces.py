@@ -13,8 +13,9 @@ from otelcost.formats.compression import decompress_message, is_compressed
 from otelcost.formats.framing import Framing, Piece
 from otelcost.formats.json_records import decode_record, read_record
 from otelcost.formats.limits import NotATraceError, UnreadableError
-from otelcost.formats.plain import Found, parse
+from otelcost.formats.plain import SpanGatherer, parse
 from otelcost.formats.shapes import read_value
+from otelcost.formats.strangers import shows_spans
 
 MOST_FAULTS = 20  # listed for one file; the others are counted
 
@@ -35,6 +36,7 @@ class Log(Struct):
     lines: int = 0
     records: int = 0  # that held telemetry
     strangers: int = 0  # sound records that held something else
+    may_hold_spend: bool = False  # one of those has the words of spans
     fault_count: int = 0
     faults: list[Fault] = field(default_factory=list)
 
@@ -52,6 +54,7 @@ class Log(Struct):
         self.lines += later.lines
         self.records += later.records
         self.strangers += later.strangers
+        self.may_hold_spend |= later.may_hold_spend
         self.fault_count += later.fault_count
 
 
@@ -69,7 +72,7 @@ def decode_piece(piece: Piece, log: Log) -> Iterator[Batch]:
                 yield from decode_record(record, damaged) if in_document else decode_message(record, damaged)
                 log.records += not damaged
             except UnreadableError as error:
-                _refuse(error, damaged, log)
+                _refuse(error, record, damaged, log)
             _note(damaged, log, 0 if in_document else None, None if in_document else offset)
 
 
@@ -100,14 +103,14 @@ def _decode_lines(data: bytes, log: Log) -> Iterator[Batch]:
 
 
 def _decode_each_line(lines: list[bytes], log: Log) -> Iterator[Batch]:
-    found = Found(damaged := list[str]())
+    found = SpanGatherer(damaged := list[str]())
     for number, line in enumerate(lines, log.lines):
         if line.isspace():
             continue
         try:
             read_record(line, found)
         except NotATraceError as error:
-            _refuse(error, damaged, log)
+            _refuse(error, line, damaged, log)
         if damaged:
             _note(damaged, log, number)
         else:
@@ -118,7 +121,7 @@ def _decode_each_line(lines: list[bytes], log: Log) -> Iterator[Batch]:
 
 
 def _decode_console(output: bytes, log: Log) -> Iterator[Batch]:
-    found = Found(damaged := list[str]())
+    found = SpanGatherer(damaged := list[str]())
     counted = 0
     for offset, text in console.candidates(output):
         try:
@@ -139,8 +142,10 @@ def _decode_console(output: bytes, log: Log) -> Iterator[Batch]:
     yield from found.take()
 
 
-def _refuse(error: UnreadableError, damaged: list[str], log: Log) -> None:
-    log.strangers += isinstance(error, NotATraceError)
+def _refuse(error: UnreadableError, record: bytes, damaged: list[str], log: Log) -> None:
+    if isinstance(error, NotATraceError):
+        log.strangers += 1
+        log.may_hold_spend = log.may_hold_spend or shows_spans(record)
     damaged.append(str(error))
 
 

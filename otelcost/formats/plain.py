@@ -46,7 +46,7 @@ class PlainCodec:
             return ()
 
 
-class Found:
+class SpanGatherer:
     """The spans read so far, batched by resource and scope, and what could not be read."""
 
     __slots__ = ("_open", "batches", "damaged", "size")

@@ -9,7 +9,7 @@ from otelcost.core.memo import Memo
 from otelcost.core.spans import Keys
 from otelcost.formats import flat, jaeger, langfuse, otlp_json, zipkin
 from otelcost.formats.limits import NotATraceError, UnreadableError
-from otelcost.formats.plain import MALFORMED, Found, Row
+from otelcost.formats.plain import MALFORMED, Row, SpanGatherer
 
 ACCEPTED = (
     "otelcost reads OTLP (JSON, JSON lines or protobuf), downloads from Jaeger, Tempo and Langfuse, Zipkin v2, "
@@ -25,11 +25,11 @@ _MOST_WRAPPERS = 6
 
 
 class Shape(NamedTuple):
-    read: Callable[[Row, Found], None]
+    read: Callable[[Row, SpanGatherer], None]
     is_span: bool = False
 
 
-def read_value(value: Any, found: Found, depth: int = 0) -> bool:
+def read_value(value: Any, found: SpanGatherer, depth: int = 0) -> bool:
     """Add the spans that it holds to `found`. False if it is not telemetry."""
     if type(value) is list:
         return _read_items(value, found, depth)
@@ -63,7 +63,7 @@ def _malformed(row: Row, shape: Shape, error: Exception) -> str:
     return f"{what} was left out, because {cause}: repair or remove it"
 
 
-def _read_items(items: list[Any], found: Found, depth: int) -> bool:
+def _read_items(items: list[Any], found: SpanGatherer, depth: int) -> bool:
     if depth >= _MOST_WRAPPERS:
         return False
     strangers = [item for item in items if not read_value(item, found, depth + 1) and item not in ({}, [])]
@@ -82,7 +82,7 @@ def describe(value: Any) -> str:
     return "a bare value"
 
 
-def _read_request(request: Row, found: Found) -> None:
+def _read_request(request: Row, found: SpanGatherer) -> None:
     if (batches := otlp_json.decode_request(msgspec.json.encode(request), found.damaged)) is not None:
         found.batches += batches
     elif "batches" in request:  # many things come in batches
@@ -90,14 +90,14 @@ def _read_request(request: Row, found: Found) -> None:
 
 
 def _members(spans_of: Callable[[Row], list[Any]]) -> Shape:
-    def read(trace: Row, found: Found) -> None:
+    def read(trace: Row, found: SpanGatherer) -> None:
         if (spans := spans_of(trace)) and not _read_items(spans, found, 0):
             raise ValueError(f"its spans are {describe(spans)}")
 
     return Shape(read)
 
 
-def _read_other_signal(record: Row, found: Found) -> None:
+def _read_other_signal(record: Row, found: SpanGatherer) -> None:
     """Metrics and logs repeat what the spans say."""
 
 

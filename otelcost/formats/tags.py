@@ -4,12 +4,12 @@ from typing import Any
 
 from otelcost.core.memo import Memo
 from otelcost.core.spans import Span, Status
-from otelcost.formats.plain import Found, PlainCodec, Row, status_of, text
+from otelcost.formats.plain import PlainCodec, Row, SpanGatherer, status_of, text
 
 _STATUSES: Memo[tuple[Any, Any], Status] = Memo(lambda fields: status_of(*fields), limit=256)
 
 
-def add_tagged(span: Span, tags: Row, resource: Any, codec: PlainCodec, found: Found) -> None:
+def add_tagged(span: Span, tags: Row, resource: Any, codec: PlainCodec, found: SpanGatherer) -> None:
     if "otel.scope.name" in tags:
         scope = {"name": tags["otel.scope.name"], "version": tags.get("otel.scope.version")}
     else:

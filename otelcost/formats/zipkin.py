@@ -4,7 +4,7 @@ import re
 
 from otelcost.core.spans import NO_STATUS, Event, Keys, Span
 from otelcost.formats.ids import TRACE_DIGITS
-from otelcost.formats.plain import Found, PlainCodec, Row, as_map, in_range, text
+from otelcost.formats.plain import PlainCodec, Row, SpanGatherer, as_map, in_range, text
 from otelcost.formats.tags import add_tagged
 
 # Each exporter packs an event its own way: {"name": {...}}, "name":{...}, name: {...} or name|{...}|0.
@@ -17,7 +17,7 @@ def is_span(keys: Keys) -> bool:
     return "traceId" in keys and "id" in keys and not _OWN_KEYS.isdisjoint(keys) and _FOREIGN_KEYS.isdisjoint(keys)
 
 
-def read_span(row: Row, found: Found) -> None:
+def read_span(row: Row, found: SpanGatherer) -> None:
     start = int(row.get("timestamp") or 0) * 1000
     span = Span(
         row["traceId"].zfill(TRACE_DIGITS),

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from otelcost.core import traits
+from otelcost.core.units import UNITS
 from otelcost.dialects import names
 from otelcost.dialects.provider_usage import Metered
 
@@ -15,7 +16,7 @@ RESPONSE_MODEL = "gen_ai.response.model"
 RESPONSE_ID = "gen_ai.response.id"
 COST = "gen_ai.usage.cost.amount"
 RAW_USAGE = "gen_ai.usage.raw"
-INPUT, OUTPUT, TOTAL = names.GEN_AI.input[0], names.GEN_AI.output[0], names.GEN_AI.total[0]
+INPUT, OUTPUT, TOTAL = names.GEN_AI["input"][0], names.GEN_AI["output"][0], names.GEN_AI["total"][0]
 
 EVALUATION_EVENT = "gen_ai.evaluation.result"
 EVALUATION_NAME = "gen_ai.evaluation.name"
@@ -26,8 +27,7 @@ EXPLANATION = "gen_ai.evaluation.explanation"
 INTERRUPTED = "interrupted"  # an error.type that the dialects take to mean "may have been billed"
 
 _MODEL_OPERATIONS = ("chat", "embeddings", "text_completion", "generate_content")
-_DETAILS = {field: spellings[0] for field, spellings in names.GEN_AI._asdict().items()}
-del _DETAILS["input"], _DETAILS["output"], _DETAILS["total"]
+_DETAILS = [unit for unit in UNITS if unit.name not in ("input", "output")]
 _TIERS = {"openai": "openai.response.service_tier", "anthropic": "anthropic.response.service_tier"}
 
 
@@ -49,7 +49,13 @@ def counts(metered: Metered) -> dict[str, Any]:
 
 def details(metered: Metered) -> dict[str, Any]:
     usage = metered.usage
-    found = {name: count for field, name in _DETAILS.items() if (count := getattr(usage, field))}
+    found = {}
+    for unit in _DETAILS:
+        count = getattr(usage, unit.name)
+        # Where most emitters leave a count out, a zero that the provider gave is news.
+        is_stated = metered.traits & unit.stated_by and getattr(usage, unit.part_of[0])
+        if count != unit.default or is_stated:
+            found[names.GEN_AI[unit.name][0]] = count
     return found if metered.cost is None else found | cost(metered.cost)
 
 

@@ -10,6 +10,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 
 from otelcost.core import spans, traits
 from otelcost.core.errors import Problem
+from otelcost.core.units import UNIT
 from otelcost.dialects import failures, names
 from otelcost.dialects.counts import as_number
 from otelcost.instrumentation import attributes
@@ -33,7 +34,7 @@ def start_call(provider: str, model: str, operation: str, more: Mapping[str, Any
     span = TRACER.start_span(f"{operation} {model}".strip(), kind=SpanKind.CLIENT, attributes={**known, **(more or {})})
     if (scope := CURRENT.get()) and not ROUTER.sees(span):
         for run in scope.runs:
-            run.meter.lose(_UNRECORDED)
+            run.lose(_UNRECORDED)
     return span
 
 
@@ -95,11 +96,15 @@ class ModelCall:
         cost_usd: Decimal | float | None = None,
         model: str | None = None,
         service_tier: str | None = None,
+        **units: float,
     ) -> Response:
         """Read a response, or each event of a stream, and return it. Explicit values win over the response's.
 
-        `input_tokens` includes the cache, and `output_tokens` includes reasoning.
+        `input_tokens` includes the cache, and `output_tokens` includes reasoning. `units` are further counts,
+        such as `images=2` or `seconds=31.5`.
         """
+        if unknown := sorted(units.keys() - UNIT.keys()):
+            raise TypeError(f"record() has no argument {unknown[0]!r}: the units are {', '.join(UNIT)}")
         self._reply.may_be_billed = True
         with contained("read a response"):
             if response is not None:
@@ -109,11 +114,12 @@ class ModelCall:
         given = {
             attributes.INPUT: input_tokens,
             attributes.OUTPUT: output_tokens,
-            names.GEN_AI.cache_read[0]: cache_read_tokens,
-            names.GEN_AI.cache_write[0]: cache_write_tokens,
-            names.GEN_AI.reasoning[0]: reasoning_tokens,
+            names.GEN_AI["cache_read"][0]: cache_read_tokens,
+            names.GEN_AI["cache_write"][0]: cache_write_tokens,
+            names.GEN_AI["reasoning"][0]: reasoning_tokens,
             attributes.RESPONSE_MODEL: model,
             attributes.tier(self._provider): service_tier,
+            **{names.GEN_AI[unit][0]: number for unit, number in units.items()},
         }
         if (usd := as_number(cost_usd)) is not None:
             given |= attributes.cost(usd)

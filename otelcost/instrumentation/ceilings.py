@@ -8,23 +8,25 @@ at that call's highest rate. No reported figure comes from here.
 
 from collections.abc import Hashable
 from contextlib import suppress
+from math import inf
 
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import StatusCode
 
+from otelcost.core import traits
 from otelcost.core.money import Money
 from otelcost.core.observations import Call, Observation
+from otelcost.core.units import SIDE, UNITS
 from otelcost.dialects import names
 from otelcost.instrumentation import attributes
-from otelcost.pricing.formula import BUCKETS
 from otelcost.pricing.pricer import CostClass, Pricer
 
 _COUNTS = (
     attributes.INPUT,
     attributes.OUTPUT,
-    names.GEN_AI.cache_read[0],
-    names.GEN_AI.cache_write[0],
-    names.GEN_AI.reasoning[0],
+    names.GEN_AI["cache_read"][0],
+    names.GEN_AI["cache_write"][0],
+    names.GEN_AI["reasoning"][0],
 )
 _NONE = (0,) * len(_COUNTS)
 # Any other attribute that differs makes a span of another kind, which is the safe side.
@@ -41,13 +43,14 @@ _IRRELEVANT = dict.fromkeys(
 )
 _MINUTE = 60 * 10**9  # rates change with the date or the hour, so never within one
 _MOST_KINDS = 1024
+_MOST_MARGIN = 3  # no margin takes a token to this many times the dearest rate
 _ERROR = StatusCode.ERROR
 
 
 class Ceilings:
     def __init__(self, pricer: Pricer) -> None:
         self._pricer = pricer
-        self._known: dict[Hashable, tuple[int, Money]] = {}  # by kind: the most input seen, and its dearest token
+        self._known: dict[Hashable, tuple[float, Money]] = {}  # by kind: the most input seen, and its dearest token
 
     def of(self, span: ReadableSpan) -> Money | None:
         """None if the span must be read."""
@@ -66,15 +69,15 @@ class Ceilings:
             return
         if len(self._known) >= _MOST_KINDS:
             self._known.clear()
-        prices = dict(zip(BUCKETS, tariff.card.unit_prices, strict=True))
-        if not seen.claim.usage.searches:
-            del prices["web_search"]
+        usage, prices = seen.claim.usage, tariff.card.prices
+        if any(prices[unit.name] and getattr(usage, unit.name) for unit in UNITS if unit.name not in SIDE):
+            return
         with suppress(TypeError, ValueError):
             kind, size, tokens = _look(span)
-            usage = seen.claim.usage
             # Where the counts are under other names, these say nothing about the cost.
-            if tokens >= usage.input + usage.output + usage.searches:
-                self._known[kind] = size, max(prices.values())
+            if tokens >= usage.input + usage.output:
+                largest = inf if seen.claim.traits & traits.SUM else size  # a sum never takes a long-context rate
+                self._known[kind] = largest, _MOST_MARGIN * max(prices[name] for name in SIDE)
 
 
 def _look(span: ReadableSpan) -> tuple[Hashable, int, int]:

@@ -5,24 +5,26 @@ from collections import deque
 from collections.abc import Sequence
 from decimal import Decimal
 
-from msgspec import Struct
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 
+from otelcost.accounting.bill import Bill, RunningBill
 from otelcost.accounting.query import Query
-from otelcost.accounting.resolve import is_sampled, resolve
-from otelcost.accounting.tally import tally
+from otelcost.accounting.resolve import Resolution
+from otelcost.accounting.tally import Sum, tally
+from otelcost.accounting.tracker import Tracker
 from otelcost.analysis import make_query
 from otelcost.config.settings import ConfigSource, load_config
 from otelcost.core import traits
+from otelcost.core.doubts import doubts_about
 from otelcost.core.errors import OtelcostError, Problem
 from otelcost.core.money import Money, to_usd
-from otelcost.core.observations import Call, Observation, Traces
+from otelcost.core.observations import Call, Observation, SpanKey, Traces
+from otelcost.core.verdict import Bounds, Limit
 from otelcost.dialects.observer import Observer
 from otelcost.instrumentation.ceilings import Ceilings
 from otelcost.instrumentation.faults import log_fault
-from otelcost.instrumentation.running_total import RunningTotal
 from otelcost.instrumentation.sdk_spans import as_batches
-from otelcost.pricing.pricer import Pricer
+from otelcost.pricing.pricer import CostClass, Pricer
 from otelcost.pricing.rates import RateTable
 from otelcost.reports.build import build_report
 from otelcost.reports.model import Report
@@ -30,11 +32,6 @@ from otelcost.reports.model import Report
 Keys = str | Sequence[str]
 
 _BATCH = 64
-
-
-class Spend(Struct, gc=False):
-    amount: Money
-    unpriced: int  # calls, and spans that could not be counted
 
 
 class Meter:
@@ -51,7 +48,9 @@ class Meter:
         self.problems: list[Problem] = []  # spans that are known to be missing from the total
         self.changes = 0
         self.observe = Observer(self.labels).observe
-        self._total = RunningTotal(self.pricer)
+        self._tracker = Tracker()
+        self._bill = RunningBill(self.pricer)
+        self._unpriced: dict[SpanKey, Call] = {}
         self._sampled = sampled
         self._ceilings = Ceilings(self.pricer)
         # Adding never waits for the lock: the garbage collector can end a stream's span while this thread holds it.
@@ -61,7 +60,7 @@ class Meter:
         self._lock = threading.Lock()
 
     def take(self, span: ReadableSpan) -> None:
-        """A span of this process, as it ends: so once, and after the spans below it."""
+        """A span of this process, as it ends."""
         self._waiting.append(span)
         self.changes += 1
         if len(self._waiting) + len(self._unread) >= _BATCH and self._lock.acquire(blocking=False):
@@ -76,18 +75,18 @@ class Meter:
         self.changes += 1
 
     def lose(self, problem: Problem) -> None:
-        """Make the total a floor."""
+        """Calls are missing."""
         if problem not in self.problems:
             self.problems.append(problem)
             self.changes += 1
 
-    def spend(self) -> Spend:
+    def total(self) -> Sum:
         with self._lock:
-            total = self._settled()
-            return Spend(total.amount, total.unpriced + len(self.problems))
+            total = self._settled().total
+        return total + Sum(unbounded=len(self.problems)) if self.problems else total
 
-    def is_surely_below(self, limit: Money) -> bool:
-        """True if every call has a price and the total is below `limit`. False if it takes `spend` to tell."""
+    def surely_has_room(self, limit: Limit) -> bool:
+        """True if no call is unpriced and more may be spent. False if it takes `total` to tell."""
         with self._lock:
             waiting = self._waiting
             while waiting:
@@ -99,60 +98,64 @@ class Meter:
                     self._unread_at_most += ceiling
                 elif seen := self._read():
                     self._ceilings.learn(span, seen)
-            return self._total.amount + self._unread_at_most < limit and not self._total.unpriced and not self.problems
+            total = self._bill.total
+            most = total.amount + total.above + self._unread_at_most
+            is_blind = (total.unpriced_calls or self.problems) and not limit.allow_unpriced
+            return not is_blind and limit.has_room(Bounds(most, most, most))
 
-    def doubts(self) -> list[tuple[str, int]]:
-        """The scope and end time of the latest spans that had no price when they ended."""
+    def unpriced(self) -> list[Call]:
         with self._lock:
-            return list(self._total.doubts)
+            self._settled()
+            return list(self._unpriced.values())
 
-    def calls(self) -> list[Call]:
+    def resolution(self) -> Resolution:
         """Each call once, exactly as `analyze` counts them, with its role in `labels`."""
         with self._lock:
-            return self._settled().recount()
+            self._settled()
+            found = self._tracker.resolution()
+        found.doubts += doubts_about(self.problems)
+        return found
 
-    def report(self, by: Keys | None = None) -> Report:
+    def report(self, by: Keys | None = None) -> tuple[Report, Bill]:
         query = Query(self.by) if by is None else _query(by)
         if missing := [key for key in query.labels if key not in self.labels]:
             raise OtelcostError(f"the spans' {missing[0]!r} was not kept: pass by={missing[0]!r} at the start")
-        with self._lock:
-            traces = {each: list(seen) for each, seen in self._settled().traces.items()}
-        calls = resolve(traces)
-        return build_report(
-            tally(calls, self.pricer, query),
-            self.rates,
-            by=query.by,
-            problems=self.problems,
-            sampled=is_sampled(traces),
-            traces=len({call.trace_id for call in calls if call.trace_id and not call.claim.traits & traits.FAILED}),
-        )
+        found = self.resolution()
+        bill = Bill(tally(found.calls, self.pricer, query), found.doubts, query)
+        traces = {call.trace_id for call in found.calls if call.trace_id and not call.claim.traits & traits.FAILED}
+        return build_report(bill, self.rates, problems=self.problems, traces=len(traces)), bill
 
-    def _settled(self) -> RunningTotal:
+    def _settled(self) -> RunningBill:
         while self._waiting:
             if isinstance(item := self._waiting.popleft(), dict):
-                self._read()
-                for trace_id, observations in item.items():
-                    self._total.add_unordered(trace_id, observations)
+                self._track(item)
             else:
                 self._unread.append(item)
         self._read()
-        return self._total
+        return self._bill
 
     def _read(self) -> Observation | None:
         """Count the unread spans. Returns the last one's observation."""
         spans, self._unread, self._unread_at_most = self._unread, [], 0
-        last = None
+        if not spans:
+            return None
         try:
             batches = as_batches(spans, sampled=self._sampled)
-            traces = {each: iter(seen) for each, seen in self.observe(batches).items()}
-            for batch in batches:  # the total needs them in the order in which they ended
-                for span in batch.spans:
-                    self._total.add(span.trace_id, last := next(traces[span.trace_id]))
+            self._track(traces := self.observe(batches))
         except Exception as error:
             log_fault("count a span", error)
             self.lose(Problem("this process", f"a span could not be counted: {type(error).__name__}"))
             return None
-        return last
+        return traces[batches[-1].spans[-1].trace_id][-1]
+
+    def _track(self, traces: Traces) -> None:
+        change = self._tracker.add(traces)
+        self._bill.apply(change)
+        if self._unpriced or self._bill.total.unpriced_calls:
+            for call in change.withdrawn:
+                self._unpriced.pop(call.key, None)
+            tariff = self.pricer.tariff
+            self._unpriced |= {call.key: call for call in change.added if tariff(call).cost_class is CostClass.UNPRICED}
 
 
 def _query(by: Keys) -> Query:
@@ -173,16 +176,16 @@ class CostProcessor(SpanProcessor):
 
     @property
     def total_usd(self) -> Decimal:
-        """The live total. It is only a floor while `unpriced_calls` is above zero."""
-        return to_usd(self._meter.spend().amount)
+        """The live total. `report.cost` has its bounds."""
+        return to_usd(self._meter.total().amount)
 
     @property
     def unpriced_calls(self) -> int:
-        return self._meter.spend().unpriced
+        return self._meter.total().unpriced_calls + len(self._meter.problems)
 
     @property
     def report(self) -> Report:
-        return self._meter.report()
+        return self._meter.report()[0]
 
     def report_by(self, *keys: str) -> Report:
-        return self._meter.report(keys)
+        return self._meter.report(keys)[0]

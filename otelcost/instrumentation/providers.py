@@ -19,7 +19,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExport
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.sdk.trace.sampling import Decision, Sampler, SamplingResult
 
-from otelcost import __version__
+from otelcost.core.version import VERSION
 from otelcost.instrumentation.attributes import is_model_call
 from otelcost.instrumentation.faults import contained
 from otelcost.instrumentation.router import ROUTER
@@ -197,8 +197,8 @@ class JoinedProvider(trace.TracerProvider, logs.LoggerProvider):
         return _Logger(*scope, **options)
 
 
-TRACER = _Tracer("otelcost", __version__)
-_LOGGER = _Logger("otelcost", __version__)
+TRACER = _Tracer("otelcost", VERSION)
+_LOGGER = _Logger("otelcost", VERSION)
 
 
 def emit(event: str, attributes: Mapping[str, Any], parent: Context | None = None) -> None:

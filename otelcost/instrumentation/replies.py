@@ -11,8 +11,8 @@ from opentelemetry.sdk.trace import Span as SdkSpan
 from opentelemetry.trace import Span, Status, StatusCode
 
 from otelcost.core import traits
+from otelcost.core.tiers import tier_name
 from otelcost.dialects import names
-from otelcost.dialects.description import tier_name
 from otelcost.dialects.provider_usage import first, part, read_usage
 from otelcost.instrumentation import attributes, repeats
 from otelcost.instrumentation.router import REPLY

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from opentelemetry import trace
@@ -10,10 +9,7 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
 from otelcost.instrumentation import attributes, repeats
-from otelcost.instrumentation.scope import AWAITED, CURRENT, Scope
-
-if TYPE_CHECKING:
-    from otelcost.instrumentation.runs import Run
+from otelcost.instrumentation.scope import AWAITED, CURRENT, Payer, Scope
 
 REPLY = "_otelcost_reply"  # the Python attribute that leads from a span, or an HTTP response, to its Reply
 
@@ -66,7 +62,7 @@ class Router(SpanProcessor):
     def sees(self, span: trace.Span) -> bool:
         return id(span.get_span_context()) in self._open
 
-    def open_in(self, run: "Run") -> Iterator[Open]:
+    def open_in(self, run: Payer) -> Iterator[Open]:
         return (each for each in self._open.copy().values() if run in each.scope.runs)
 
 

@@ -10,8 +10,8 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import Field
 
-from otelcost import __version__
 from otelcost.config.runs import Webhook
+from otelcost.core.version import VERSION
 from otelcost.dialects import names
 from otelcost.instrumentation import providers
 from otelcost.instrumentation.faults import contained
@@ -79,6 +79,8 @@ def _attributes(event: RunCosted) -> dict[str, Any]:
         "otelcost.run.rows": event.rows,
         "otelcost.run.executions": event.executions,
         "otelcost.cost.total_usd": float(cost.total_usd),
+        "otelcost.cost.low_usd": float(cost.low_usd),
+        "otelcost.cost.high_usd": None if cost.high_usd is None else float(cost.high_usd),
         "otelcost.cost.complete": cost.complete,
         "otelcost.cost.calls": cost.calls,
         "otelcost.cost.unpriced_calls": cost.unpriced_calls,
@@ -96,7 +98,7 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
 
 def _post(webhook: Webhook, event: RunCosted) -> None:
-    headers = {"Content-Type": "application/json", "User-Agent": f"otelcost/{__version__}"}
+    headers = {"Content-Type": "application/json", "User-Agent": f"otelcost/{VERSION}"}
     if webhook.token_env:
         token = os.environ.get(webhook.token_env, "").strip()
         if not token or not token.isprintable():  # http.client would quote a bad one in its error

@@ -13,6 +13,7 @@ from typing import Self
 
 from opentelemetry.sdk.trace import ReadableSpan
 
+from otelcost.accounting.bill import Bill
 from otelcost.config.settings import ConfigSource, load_config
 from otelcost.core.errors import OtelcostError, Problem
 from otelcost.core.money import to_usd
@@ -29,7 +30,7 @@ from otelcost.instrumentation.scope import AWAITED, CURRENT, ENTERED, Position, 
 from otelcost.instrumentation.sdk_spans import as_it_stands, with_labels
 from otelcost.instrumentation.trace_file import TraceFile
 from otelcost.pricing.rates import RateTable
-from otelcost.reports.gates import as_budget
+from otelcost.reports.gates import as_budget, check_budget
 from otelcost.reports.model import Report
 
 GRACE_SECONDS = 60.0  # how long the end of a run waits for requests in flight
@@ -60,7 +61,7 @@ class Run:
         by: Keys = (),
         rates: RateTable | None = None,
     ) -> None:
-        limit = None if budget_usd is None else as_budget(budget_usd)
+        limit = None if budget_usd is None else as_budget(budget_usd, allow_unpriced)
         settings = load_config(config)
         rates = settings.rates(catalog) if rates is None else rates
         self.id = uuid.uuid4().hex
@@ -69,7 +70,7 @@ class Run:
         self.rows = self.executions = 0  # `pipeline()` counts them, and a harness may set them
         self.event: RunCosted | None = None
         self.meter = Meter(rates, by)
-        self._wallet = Wallet(limit, allow_unpriced, [self.meter], self._in_flight) if limit else None
+        self._wallet = Wallet(limit, self.meter, self._in_flight) if limit else None
         self.response_ids: repeats.Counters = {}
         self._webhook = settings.webhook
         self._destination = trace_file
@@ -86,7 +87,7 @@ class Run:
     @property
     def spent_usd(self) -> Decimal:
         """The live total that the budget sees. Unpriced calls are not in it."""
-        return to_usd(self.meter.spend().amount)
+        return to_usd(self.meter.total().amount)
 
     @property
     def halted(self) -> bool:
@@ -98,15 +99,15 @@ class Run:
         self._notice_gaps()
         state = self.meter.changes, self.halted, self.rows
         if not self._report or self._report[0] != state:
-            self._report = state, self._with_budget(self.meter.report())
+            self._report = state, self._with_budget(*self.meter.report())
         return self._report[1]
 
     def report_by(self, *keys: str) -> Report:
         self._notice_gaps()
-        return self._with_budget(self.meter.report(keys))
+        return self._with_budget(*self.meter.report(keys))
 
     def calls(self) -> list[Call]:
-        return self.meter.calls()
+        return self.meter.resolution().calls
 
     def check(self) -> None:
         """Raise BudgetExceeded, and halt the run, if no more may be spent."""
@@ -119,10 +120,11 @@ class Run:
             if reason:
                 raise BudgetExceeded(reason, self)
 
-    def _with_budget(self, report: Report) -> Report:
+    def _with_budget(self, report: Report, bill: Bill) -> Report:
         if not self._wallet:
             return report
-        return report.model_copy(update={"budget": self._wallet.verdict([report.cost], self.rows)})
+        budget = check_budget(bill.total, self._wallet.limit, halt=self._wallet.halt, rows=self.rows)
+        return report.model_copy(update={"budget": budget})
 
     # What comes in
 
@@ -142,6 +144,10 @@ class Run:
         labels = Scope((), self.cost_center, role).labels
         for batch in batches:
             self._take_batch(with_labels(batch, labels))
+
+    def lose(self, problem: Problem) -> None:
+        """Calls are missing from the run."""
+        self.meter.lose(problem)
 
     def count(self, row: Hashable | None = None) -> None:
         """One more execution has finished: of this row, or of a row of its own."""

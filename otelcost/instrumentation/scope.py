@@ -1,28 +1,48 @@
 """Which runs and role the running code belongs to, and how that follows it into other threads."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from functools import cache, partial, wraps
 from multiprocessing.pool import Pool, ThreadPool
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from opentelemetry import context
+from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import SpanContext
 
+from otelcost.core.errors import Problem
 from otelcost.dialects import names
 from otelcost.instrumentation.faults import log
+from otelcost.instrumentation.repeats import Counters
 
-if TYPE_CHECKING:
-    from otelcost.instrumentation.exchange import Exchange
-    from otelcost.instrumentation.runs import Run
+
+class Payer(Protocol):
+    """A run, as the code inside it uses it."""
+
+    dataset: str
+    response_ids: Counters
+
+    def check(self) -> None: ...
+    def take(self, span: ReadableSpan) -> None: ...
+    def lose(self, problem: Problem) -> None: ...
+    def count(self, row: Hashable | None) -> None: ...
+
+
+class Request(Protocol):
+    """A paid request that has not been answered yet."""
+
+    reply: Any
+
+    def attempt(self) -> None: ...
+    def retry(self, error: BaseException | None) -> None: ...
 
 
 class Scope:
     __slots__ = ("cost_center", "labels", "last_span", "role", "runs")
 
-    def __init__(self, runs: tuple["Run", ...], cost_center: str, role: str = "") -> None:
+    def __init__(self, runs: tuple[Payer, ...], cost_center: str, role: str = "") -> None:
         self.runs = runs  # outermost first: a call counts against them all
         self.cost_center = cost_center
         self.role = role
@@ -31,8 +51,8 @@ class Scope:
 
 
 CURRENT: ContextVar[Scope | None] = ContextVar("otelcost.scope", default=None)
-AWAITED: ContextVar["Exchange | None"] = ContextVar("otelcost.exchange", default=None)
-ENTERED: dict["Run", int] = {}  # the runs whose block is open, each with its thread
+AWAITED: ContextVar[Request | None] = ContextVar("otelcost.exchange", default=None)
+ENTERED: dict[Payer, int] = {}  # the runs whose block is open, each with its thread
 
 
 def check_budgets() -> None:

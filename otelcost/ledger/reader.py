@@ -83,24 +83,17 @@ class LedgerReader:
         found.close()
         return Extent(after + 1, end, count, size) if end else None
 
-    def data(self, first: int, last: int) -> list[bytes]:
-        """Rows for `rows.unpack`."""
-        found = self._db.execute("SELECT data FROM batches WHERE id BETWEEN ? AND ? ORDER BY id", (first, last))
-        return [data for (data,) in found]
+    def data(self, first: int, last: int) -> list[tuple[int, bytes]]:
+        """When each row arrived, in seconds, and what `rows.unpack` takes."""
+        query = "SELECT received, data FROM batches WHERE id BETWEEN ? AND ? ORDER BY id"
+        return self._db.execute(query, (first, last)).fetchall()
 
-    def history(self, trace_ids: Collection[str], before: int) -> Iterator[tuple[int, Traces]]:
-        """What the rows before this one hold of these traces, row by row in order of arrival."""
+    def history(self, trace_ids: Collection[str], before: int) -> Iterator[tuple[int, int, Traces]]:
+        """What the rows before this one hold of these traces, with each row's id and when it arrived."""
         found = self._db.execute(
-            "SELECT id, data FROM batches WHERE id IN "
+            "SELECT id, received, data FROM batches WHERE id IN "
             "(SELECT batch FROM json_each(?) CROSS JOIN traces ON traces.key = value AND batch < ?) ORDER BY id",
             (json.dumps([rows.trace_key(trace_id) for trace_id in trace_ids]), before),
         )
-        for batch, data in found:
-            yield batch, rows.unpack(data, trace_ids)
-
-    def traces(self, trace_ids: Collection[str], before: int) -> Traces:
-        joined: Traces = {}
-        for _, part in self.history(trace_ids, before):
-            for trace_id, observations in part.items():
-                joined.setdefault(trace_id, []).extend(observations)
-        return joined
+        for batch, received, data in found:
+            yield batch, received, rows.unpack(data, trace_ids)

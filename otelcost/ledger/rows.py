@@ -1,4 +1,4 @@
-"""The stored form of observations: zstd around MessagePack arrays.
+"""The stored form of observations: zstd around MessagePack, with counts by the names of their units.
 
 Writing names each field, so a field that a core struct gains is not stored until FORMAT says so.
 Reading fills the structs by position, which tests pin.
@@ -14,14 +14,15 @@ import zstandard
 
 from otelcost.accounting.duplicates import is_proof
 from otelcost.core.observations import Claim, Observation, Traces
+from otelcost.ledger import format1
 
-FORMAT = 1
+FORMAT = 2
 LATEST_TIME = 2**63 - 1  # SQLite's largest integer
 
 DamagedRow = (zstandard.ZstdError, msgspec.DecodeError)
 
-_decode = msgspec.msgpack.Decoder(Traces).decode
-_index = msgspec.msgpack.Decoder(dict[str, msgspec.Raw]).decode
+_PAIR = b"\x92"  # MessagePack's mark for the format and the traces. A row of format 1 has only the traces.
+_index = msgspec.msgpack.Decoder(tuple[int, dict[str, msgspec.Raw]]).decode
 _decode_trace = msgspec.msgpack.Decoder(list[Observation]).decode
 
 
@@ -70,7 +71,7 @@ def pack(traces: Traces, labels: tuple[str, ...]) -> Row:
         ]
         for trace_id, observations in traces.items()
     }
-    plain = msgspec.msgpack.encode(stored)
+    plain = msgspec.msgpack.encode((FORMAT, stored))
     starts = [seen.start for observations in traces.values() for seen in observations]
     return Row(
         blake2b(plain, digest_size=16).digest(),
@@ -78,24 +79,11 @@ def pack(traces: Traces, labels: tuple[str, ...]) -> Row:
         len(starts),
         labels,
         zstandard.ZstdCompressor(level=1, write_checksum=True).compress(plain),
-        [trace_key(trace_id) for trace_id in traces if trace_id],
+        [trace_key(trace_id) for trace_id in traces],
     )
 
 
 def _claim(claim: Claim) -> tuple[object, ...]:
-    usage = claim.usage
-    counts = (
-        usage.input,
-        usage.output,
-        usage.cache_read,
-        usage.cache_write,
-        usage.reasoning,
-        usage.cache_write_1h,
-        usage.audio_input,
-        usage.audio_cache_read,
-        usage.audio_output,
-        usage.searches,
-    )
     return (
         claim.scope,
         claim.resource,
@@ -103,7 +91,7 @@ def _claim(claim: Claim) -> tuple[object, ...]:
         claim.model,
         claim.request_model,
         claim.provider,
-        counts,
+        claim.usage,
         claim.response_id,
         claim.tier,
         claim.cost,
@@ -113,18 +101,14 @@ def _claim(claim: Claim) -> tuple[object, ...]:
 
 
 def unpack(data: bytes, only: Container[str] | None = None) -> Traces:
-    if only is None:
-        return _decode(zstandard.decompress(data))
-    return {trace_id: _decode_trace(raw) for trace_id, raw in unpack_traces(data).items() if trace_id in only}
+    return {
+        trace_id: _decode_trace(trace) if isinstance(trace, msgspec.Raw) else trace
+        for trace_id, trace in unpack_traces(data).items()
+        if only is None or trace_id in only
+    }
 
 
-def unpack_traces(data: bytes) -> dict[str, msgspec.Raw]:
-    """Each trace's observations, still encoded."""
-    return _index(zstandard.decompress(data))
-
-
-def extend(traces: Traces, more: Traces) -> Traces:
-    """Add `more` to `traces`. Lists are replaced and never changed, so the two may share them."""
-    for trace_id, observations in more.items():
-        traces[trace_id] = traces[trace_id] + observations if trace_id in traces else observations
-    return traces
+def unpack_traces(data: bytes) -> dict[str, msgspec.Raw] | Traces:
+    """Each trace's observations, still encoded if they are in today's format."""
+    plain = zstandard.decompress(data)
+    return _index(plain)[1] if plain.startswith(_PAIR) else format1.traces(msgspec.msgpack.decode(plain))

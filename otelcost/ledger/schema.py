@@ -64,8 +64,9 @@ def last_id(connection: sqlite3.Connection) -> int:
     return int(connection.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence").fetchone()[0])
 
 
-def check_format(connection: sqlite3.Connection, path: str | Path) -> None:
+def check_format(connection: sqlite3.Connection, path: str | Path) -> int:
     if connection.execute("PRAGMA application_id").fetchone()[0] != int.from_bytes(_APPLICATION):
         raise OtelcostError(f"{path} is a database, but no ledger: name another file")
     if (found := connection.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
         raise OtelcostError(f"{path} has ledger format {found}, and this otelcost knows up to {FORMAT}: upgrade it")
+    return int(found)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from otelcost.core.errors import OtelcostError
 from otelcost.ledger import schema
-from otelcost.ledger.rows import Row
+from otelcost.ledger.rows import FORMAT, Row
 
 _PRUNED_AT_ONCE = 256
 _KEY_BITS = {"traces": 32, "replies": 56}
@@ -24,7 +24,8 @@ class LedgerWriter:
             self._db = schema.connect(path, "mode=rwc")
             if not self._db.execute("SELECT 1 FROM sqlite_master").fetchone():
                 self._db.executescript(schema.TABLES)  # before WAL mode, so that the file itself says what it is
-            schema.check_format(self._db, path)
+            if schema.check_format(self._db, path) < FORMAT:  # its rows stay as they are, since each tells its format
+                self._db.execute(f"PRAGMA user_version = {FORMAT}")
             self._db.executescript(
                 f"""PRAGMA journal_mode = WAL; PRAGMA synchronous = {"FULL" if durable else "OFF"};
                 PRAGMA fullfsync = ON; PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = {32 << 20};"""

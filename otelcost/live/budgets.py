@@ -1,9 +1,9 @@
 """Budgets for a day or a month: what each group has spent, and which levels that has crossed."""
 
 import heapq
-import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from hashlib import blake2b
@@ -12,11 +12,22 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from otelcost.accounting.query import getter
-from otelcost.accounting.tally import GroupKey, Sum
+from otelcost.accounting.bill import difference
+from otelcost.accounting.query import TIME_KEYS, known_value
+from otelcost.accounting.reach import Reach
+from otelcost.accounting.tally import NOTHING, GroupKey, Sum, accumulate
+from otelcost.accounting.tracker import Change
 from otelcost.config.serve import PeriodBudget
+from otelcost.core.doubts import LOST_SPANS, SAMPLED, UNREADABLE_INPUT, Doubt
 from otelcost.core.money import dollars, from_usd, to_usd
-from otelcost.live.totals import Entry, Total
+from otelcost.core.observations import Call
+from otelcost.core.times import SECOND, is_dated, nanoseconds
+from otelcost.core.verdict import Limit, Verdict
+from otelcost.live.follower import ARRIVED
+from otelcost.pricing.pricer import Pricer
+from otelcost.reports.build import row_fields
+from otelcost.reports.model import Row
+from otelcost.reports.outline import in_words
 from otelcost.reports.words import count
 
 Kind = Literal["warning", "exceeded", "unverifiable"]
@@ -26,8 +37,7 @@ STATES = ("ok", "warning", "exceeded", "unverifiable")
 # The span that prices a call may be just behind the one that could not.
 SETTLING_SECONDS = 5
 
-_EVERYONE: GroupKey = ()
-_PATTERNS = {"day": "%Y-%m-%d", "month": "%Y-%m"}
+_MISSING = {UNREADABLE_INPUT: "the server refused spans", LOST_SPANS: "spans were lost", SAMPLED: "spans were sampled"}
 
 
 class Alert(Struct, tag_field="schema", tag="otelcost.alert.v1"):
@@ -39,14 +49,15 @@ class Alert(Struct, tag_field="schema", tag="otelcost.alert.v1"):
     level_percent: Decimal | None
     limit_usd: Decimal
     spent_usd: Decimal
+    low_usd: Decimal
+    high_usd: Decimal | None
     complete: bool
     text: str
 
 
 class GroupStanding(NamedTuple):
     group: GroupKey
-    cost_usd: Decimal
-    complete: bool
+    row: Row
     state: str
 
 
@@ -60,120 +71,144 @@ class Standing(NamedTuple):
 
 
 class BudgetWatch:
-    def __init__(self, budget: PeriodBudget, now: float) -> None:
+    """A key is a period and then a group. For a budget with groups, the period alone stands for all of them."""
+
+    def __init__(self, budget: PeriodBudget, pricer: Pricer, now: float) -> None:
         self._budget = budget
-        self._limit = from_usd(budget.limit_usd)
+        self._pricer = pricer
+        self._limit = Limit(from_usd(budget.limit_usd))
         self._levels = [(level, from_usd(budget.limit_usd * level / 100)) for level in sorted(set(budget.warn_at))]
-        self._conditions = budget.query().conditions()
-        self._getters = [getter(key) for key in budget.by]
-        self._period_of = getter(budget.period)
-        self._periods: dict[str, dict[GroupKey, Total]] = {}
-        self._raised: dict[str, set[str]] = {}
-        self._changed: set[tuple[str, GroupKey]] = set()
-        self._in_doubt_since: dict[tuple[str, GroupKey], float] = {}
-        self._current = self._previous = ""
-        self._has_losses = False  # in the current period
+        self._query = replace(budget.query(), by=(budget.period, *budget.by))
+        self._period_of = TIME_KEYS[budget.period]
+        self._sums: dict[GroupKey, Sum] = {}
+        self._strays: dict[GroupKey, Sum] = {}  # calls that arrived in a period, and whose own time says otherwise
+        self._doubts: set[Doubt] = set()
+        self._raised: dict[str | None, set[str]] = {}
+        self._changed: set[GroupKey] = set()
+        self._in_doubt_since: dict[GroupKey, float] = {}
+        self._current = ""
         self.advance(now)
 
-    def advance(self, now: float, lost_at: float | None = None) -> None:
-        """Forget old periods. The one before this stays, as its last calls arrive after it has ended.
+    def advance(self, now: float) -> None:
+        """Forget old periods. The one before this stays, as its last calls arrive after it has ended."""
+        if (current := self._period_of(int(now) * SECOND)) == self._current:
+            return
+        today = datetime.fromtimestamp(now, UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+        before = today - timedelta(days=1)
+        if self._budget.period == "month":
+            before = (today - timedelta(days=today.day)).replace(day=1)
+        self._current, self._since = current, nanoseconds(before)
+        previous = self._period_of(self._since)
+        self._sums, self._strays = (
+            {key: each for key, each in sums.items() if str(key[0]) >= previous} for sums in (self._sums, self._strays)
+        )
+        self._raised = {period: ids for period, ids in self._raised.items() if str(period) >= previous}
+        self._set_doubts(self._doubts)
 
-        `lost_at` is when the server last refused spans for good. They could have been any group's.
-        """
-        today, pattern = datetime.fromtimestamp(now, UTC), _PATTERNS[self._budget.period]
-        before = today - timedelta(days=1 if self._budget.period == "day" else today.day)
-        self._current, self._previous = today.strftime(pattern), before.strftime(pattern)
-        self._has_losses = lost_at is not None and time.strftime(pattern, time.gmtime(lost_at)) >= self._current
-        if self._has_losses:
-            self._changed.add((self._current, _EVERYONE))
-        for period in [period for period in self._periods if period < self._previous]:
-            del self._periods[period]
-            self._raised.pop(period, None)
-
-    def add(self, changed: Iterable[Entry]) -> None:
-        for entry in changed:
-            call, tariff, line, _ = entry
-            period = self._period_of(call, tariff)
-            if period is None:  # with no time, it may or may not belong here
-                period, entry = self._current, entry._replace(line=Sum(doubts=line.calls))
-            if period < self._previous or not all(holds(call, tariff) for holds in self._conditions):
-                continue
-            group = tuple([get(call, tariff) for get in self._getters])
-            if None in group:  # nobody's so far: a late parent may yet say whose it is
-                continue
-            groups = self._periods.setdefault(period, {})
-            if group not in groups:
-                groups[group] = Total()
-            groups[group].add(entry)
-            self._changed.add((period, group))
+    def add(self, change: Change) -> None:
+        for sums, choose in ((self._sums, self._own), (self._strays, self._stray)):
+            chosen = Change(choose(change.withdrawn), choose(change.added))
+            groups = difference(chosen, self._pricer, self._query).groups
+            # A call with no value for a key is nobody's so far: a late parent may yet say whose it is.
+            accumulate(sums, changed := [(key, each) for key, each in groups.items() if None not in key])
+            self._changed.update(key for key, _ in changed)
+        if change.raised or change.settled:
+            self._set_doubts(self._doubts.union(self._query.reaches(change.raised)) - change.settled)
 
     def alerts(self, now: float) -> list[Alert]:
         """The crossings that this watch has not yet given."""
         changed, self._changed = self._changed | self._in_doubt_since.keys(), set()
         found = []
-        for period, group in sorted(changed, key=str):
-            raised = self._raised.setdefault(period, set())
-            for kind, level in self._crossings(period, group, now):
-                budget = self._budget
-                subject = (budget.name, budget.by, group, period, self._limit, kind, level and float(level))
+        for key in sorted(changed, key=str):
+            raised, budget = self._raised.setdefault(key[0], set()), self._budget
+            for kind, level in self._crossings(key, now):
+                subject = (budget.name, budget.by, key[1:], key[0], self._limit.amount, kind, level and float(level))
                 identity = blake2b(msgspec.json.encode(subject), digest_size=16).hexdigest()
                 if identity not in raised:
                     raised.add(identity)
-                    found.append(self._alert(identity, kind, level, period, group))
+                    found.append(self._alert(identity, kind, level, key))
         return found
 
     def standing(self) -> Standing:
-        groups = {group: total for group, total in self._periods.get(self._current, {}).items() if total.calls}
-        groups = groups or ({} if self._budget.by else {(): Total()})
-        top = heapq.nlargest(MOST_GROUPS_SHOWN, groups, key=lambda group: groups[group].amount)
-        states = Counter(map(self._state, groups.values()))
-        rows = [
-            GroupStanding(group, to_usd(total.amount), self._is_complete(self._current, total), self._state(total))
-            for group, total in ((group, groups[group]) for group in top)
+        keys = [key for key in self._sums | self._strays if key[0] == self._current]
+        sums = {
+            key: self._sum(key, self._all_doubts) for key in keys or ([] if self._budget.by else [(self._current,)])
+        }
+        top = heapq.nlargest(MOST_GROUPS_SHOWN, sums, key=lambda key: sums[key].amount)
+        rows = [GroupStanding(key[1:], Row(**row_fields(sums[key])), self._state(sums[key])) for key in top]
+        return Standing(self._budget, self._current, Counter(map(self._state, sums.values())), rows)
+
+    def _own(self, calls: list[Call]) -> list[Call]:
+        return [call for call in calls if call.start >= self._since and is_dated(call.start)]
+
+    def _stray(self, calls: list[Call]) -> list[Call]:
+        """Each as if it had started when it arrived."""
+        return [
+            msgspec.structs.replace(call, start=arrived)
+            for call in calls
+            if call.labels and (arrived := int(call.labels.get(ARRIVED, 0))) >= self._since
+            if not is_dated(call.start) or self._period_of(call.start) != self._period_of(arrived)
         ]
-        return Standing(self._budget, self._current, states, rows)
 
-    def _is_complete(self, period: str, total: Total) -> bool:
-        return total.doubtful_calls <= 0 and not self._lost_spans_in(period)
+    def _set_doubts(self, doubts: set[Doubt]) -> None:
+        self._doubts = {doubt for doubt in doubts if doubt.end >= self._since}
+        # One that could be any group's raises one alert, and not one for each group.
+        own = [each for each in self._doubts if any(known_value(each, key) for key in self._budget.by)]
+        self._all_doubts = Reach(self._query.by, list(self._doubts), {})
+        self._own_doubts = Reach(self._query.by, own, {}) if self._budget.by else self._all_doubts
+        self._shared_doubts = Reach(self._query.by[:1], list(self._doubts.difference(own)), {})
+        self._changed |= {(self._current,), *(self._sums if own else ())}
 
-    def _lost_spans_in(self, period: str) -> bool:
-        return self._has_losses and period == self._current
+    def _sum(self, key: GroupKey, doubts: Reach) -> Sum:
+        if len(key) < len(self._query.by):
+            return self._shared_doubts.applied(key, NOTHING)
+        own = self._sums.get(key, NOTHING)
+        return doubts.applied(key, own + self._strays[key].as_doubt() if key in self._strays else own)
 
-    def _state(self, total: Total) -> str:
-        if total.amount > self._limit:
-            return "exceeded"
-        if not self._is_complete(self._current, total):
-            return "unverifiable"
-        return "warning" if self._levels and total.amount >= self._levels[0][1] else "ok"
+    def _state(self, spent: Sum) -> str:
+        if (verdict := self._limit.verdict(spent.bounds)) is not Verdict.HELD:
+            return verdict.value
+        return "warning" if self._levels and spent.amount >= self._levels[0][1] else "ok"
 
-    def _crossings(self, period: str, group: GroupKey, now: float) -> Iterator[tuple[Kind, Decimal | None]]:
-        total = self._periods.get(period, {}).get(group) or Total()
-        since = self._in_doubt_since.pop((period, group), now)
-        yield from (("warning", level) for level, amount in self._levels if total.amount >= amount)
-        if total.amount > self._limit:
+    def _crossings(self, key: GroupKey, now: float) -> Iterator[tuple[Kind, Decimal | None]]:
+        spent = self._sum(key, self._own_doubts)
+        since = self._in_doubt_since.pop(key, now)
+        yield from (("warning", level) for level, amount in self._levels if spent.amount >= amount)
+        verdict = self._limit.verdict(spent.bounds)
+        if verdict is Verdict.EXCEEDED:
             yield "exceeded", Decimal(100)
-        if group == _EVERYONE and self._lost_spans_in(period):
-            yield "unverifiable", None
-        elif total.doubtful_calls > 0:
-            if now - since >= SETTLING_SECONDS:
+        elif verdict is Verdict.UNVERIFIABLE:
+            if now - since >= SETTLING_SECONDS or (len(key) == 1 and UNREADABLE_INPUT in self._kinds_of_doubt(key)):
                 yield "unverifiable", None
             else:
-                self._in_doubt_since[period, group] = since
+                self._in_doubt_since[key] = since
 
-    def _alert(self, identity: str, kind: Kind, level: Decimal | None, period: str, group: GroupKey) -> Alert:
-        budget, total = self._budget, self._periods.get(period, {}).get(group) or Total()
-        names = dict(zip(budget.by, group, strict=False))
-        spent, complete = to_usd(total.amount), self._is_complete(period, total)
-        doubt = "the server refused spans"
-        if total.doubtful_calls > 0:
-            doubt = f"{count(total.doubtful_calls, 'call')} had no full price, or came from a sample"
-        news = {
-            "warning": f"has reached {level}%",
-            "exceeded": "is exceeded",
-            "unverifiable": f"cannot be verified, as {doubt}",
+    def _kinds_of_doubt(self, key: GroupKey) -> set[str]:
+        return {
+            each.kind
+            for each in self._doubts
+            if self._period_of(each.start) <= str(key[0]) <= self._period_of(each.end)
         }
-        whose = "".join(f", {key}={value}" for key, value in names.items())
-        text = f"Budget '{budget.name}' ({period}{whose}) {news[kind]}"
-        if len(group) == len(budget.by):  # else it is about every group at once
-            text += f": {'' if complete else 'at least '}{dollars(spent)} of {dollars(budget.limit_usd)} spent"
-        return Alert(identity, kind, budget.name, period, names, level, budget.limit_usd, spent, complete, text)
+
+    def _alert(self, identity: str, kind: Kind, level: Decimal | None, key: GroupKey) -> Alert:
+        budget, period, spent = self._budget, str(key[0]), self._sum(key, self._all_doubts)
+        names = dict(zip(budget.by, key[1:], strict=False))
+        row = Row(**row_fields(spent)).model_copy(update={"cost_usd": to_usd(spent.amount)})
+        news = f"has reached {level}%" if kind == "warning" else "is exceeded"
+        if kind == "unverifiable":
+            news = f"cannot be verified, as {self._why_unverifiable(key)}"
+        whose = "".join(f", {name}={value}" for name, value in names.items())
+        text = f"Budget '{budget.name}' ({period}{whose}) {news}"
+        if len(names) == len(budget.by):  # else it is about every group at once
+            text += f": {in_words(row)} of {dollars(budget.limit_usd)} spent"
+        usd = budget.limit_usd, to_usd(spent.amount), row.low_usd, row.high_usd
+        return Alert(identity, kind, budget.name, period, names, level, *usd, row.complete, text)
+
+    def _why_unverifiable(self, key: GroupKey) -> str:
+        if unbounded := self._sums.get(key, NOTHING).unbounded:
+            return f"{count(unbounded, 'call')} had no full price"
+        if self._sum(key, self._all_doubts).unbounded and (kinds := self._kinds_of_doubt(key)):
+            return " and ".join(words for kind, words in _MISSING.items() if kind in kinds)
+        if strays := self._strays.get(key, NOTHING).calls:
+            return f"{count(strays, 'call')} arrived in this period with no time, or with a time far from it"
+        return "the bill may be above the limit"

@@ -1,129 +1,104 @@
-"""Follow a growing ledger, and say how its calls change, in memory that does not grow with it.
+"""Feed a growing ledger to a tracker, in memory that does not grow with it.
 
-New spans can add calls, and also alter old ones: a late parent lends its labels, a copy adds detail.
-So the old traces that new rows could touch are resolved twice, without those rows and with them.
+When the tracker is full it is replaced by an empty one. The old traces that new spans could touch are then read
+from the ledger again.
 """
 
-import sqlite3
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
 
-from otelcost.accounting.duplicates import is_proof
-from otelcost.accounting.loose import is_loose
-from otelcost.accounting.resolve import find_calls, resolve
-from otelcost.core import traits
-from otelcost.core.observations import Call, Traces
+from otelcost.accounting.tracker import Change, Tracker
+from otelcost.core.observations import Traces
+from otelcost.core.times import DAY, HOUR, SECOND, is_dated
 from otelcost.ledger import rows
 from otelcost.ledger.reader import LedgerReader
+from otelcost.live.past_calls import PastCalls
 
-_SPANS_AT_ONCE = 16384
-_LONGEST_STREAM = 300 * 10**9
-_LATEST = rows.LATEST_TIME // 4  # so that sums of times fit too
-_ANY_SCOPE = None
+ARRIVED = "otelcost.arrived"  # a label: when a call came whose own time is far from that
 
+MOST_SPANS = 32_768  # in the tracker, besides those that were read again
 
-class Change(NamedTuple):
-    removed: list[Call]
-    added: list[Call]
+_SPANS_AT_ONCE = 4096
+_STEPS_AWAY = 2  # a neighbour's own partner must be there too, or it would seem to be free
 
 
 class Follower:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, position: int = 0) -> None:
         self.ledger = LedgerReader(path)
-        self.position = 0  # the last row that has been taken in
-        self._neighbours = _Neighbours()
+        self.position = position  # the last row that has been taken in
+        self._first = position + 1  # the rows before this one are known only from the ledger's own indexes
+        self._tracker = Tracker()
+        self._recalled = 0
+        self._past = PastCalls()
 
     def close(self) -> None:
         self.ledger.close()
-        self._neighbours.close()
+        self._past.close()
 
     def changes(self, last: int) -> Iterator[Change]:
         """Take in the rows up to this one."""
         while extent := self.ledger.next_extent(self.position, last, _SPANS_AT_ONCE):
-            new: Traces = {}
-            for data in self.ledger.data(extent.first, extent.last):
-                rows.extend(new, rows.unpack(data))
-            old = self.ledger.traces(new.keys(), extent.first)
-            grown = rows.extend(dict(old), new)
-            if nearby := self._neighbours.meet(grown) - grown.keys():
-                others = self.ledger.traces(nearby, extent.first)
-                old |= others
-                grown |= others
-            self.position = extent.last
-            yield Change(resolve(old), resolve(grown))
+            self.make_room()
+            new = self.read(extent.first, extent.last)
+            for _ in self.recall(new):
+                pass
+            yield self.take(new, extent.last)
         self.position = max(self.position, last)
 
+    def read(self, first: int, last: int) -> Traces:
+        traces: Traces = {}
+        for received, data in self.ledger.data(first, last):
+            for trace_id, observations in with_arrival(rows.unpack(data), received).items():
+                traces.setdefault(trace_id, []).extend(observations)
+        return traces
 
-class _Neighbours:
-    """Finds the other traces that may hold a copy of a call. A temporary database keeps this off the heap."""
+    def make_room(self) -> bool:
+        """Whether the tracker was replaced. Reading a long trace again costs no more than it has grown by since."""
+        if self._tracker.spans - self._recalled < max(MOST_SPANS, self._recalled):
+            return False
+        self._past.add(self._tracker.candidates())
+        self._tracker, self._recalled = Tracker(), 0
+        return True
 
-    def __init__(self) -> None:
-        self._db = sqlite3.connect("", check_same_thread=False)
-        self._db.executescript(
-            """PRAGMA journal_mode = OFF;
-            CREATE TABLE replies (id, input, scope, trace, PRIMARY KEY (id, input, scope)) WITHOUT ROWID;
-            CREATE TABLE scopes (id INTEGER PRIMARY KEY, resource, name, longest, UNIQUE (resource, name));
-            CREATE TABLE calls (scope INTEGER, end, start, trace, PRIMARY KEY (scope, end, start, trace)) WITHOUT ROWID;
-            CREATE TABLE new_replies (id, input, scope, trace);
-            CREATE TABLE new_times (resource, scope, start, end);"""
-        )
+    def recall(self, traces: Traces) -> Iterator[tuple[Traces, Change]]:
+        """Bring back what these spans could touch. Gives it row by row, with changes that are no news."""
+        if self._first == 1 and self._past.is_empty:
+            return
+        wanted = {trace_id for trace_id in traces if trace_id not in self._tracker}
+        history = dict(self._history(wanted))
+        edge = [traces, *history.values()]
+        for _ in range(_STEPS_AWAY):
+            near = set(chain.from_iterable(map(self._near, edge))) - wanted
+            wanted |= (near := {trace_id for trace_id in near if trace_id not in self._tracker})
+            edge = []
+            for row, part in self._history(near):
+                history[row] = history.get(row, {}) | part
+                edge.append(part)
+        for _, part in sorted(history.items()):
+            self._recalled += sum(map(len, part.values()))
+            yield part, self._tracker.add(part)
 
-    def close(self) -> None:
-        self._db.close()
+    def take(self, traces: Traces, last: int) -> Change:
+        """The spans of the rows that follow, up to this one. `recall` comes first."""
+        self.position = last
+        return self._tracker.add(traces)
 
-    def meet(self, traces: Traces) -> set[str]:
-        """Remember the calls of these traces, and name the earlier traces that are near them."""
-        found = find_calls(traces)
-        calls = found.counted + found.loose
-        replies = [
-            (claim.response_id, -1 if is_loose(call) else claim.usage.input, claim.scope, call.trace_id)
-            for call in calls
-            if (claim := call.claim).response_id and is_proof(claim.response_id)
-        ]
-        by_scope: dict[tuple[int, str], list[tuple[int, int, str]]] = {}
-        searches: list[tuple[int, str | None, int, int]] = []
-        for call in calls:
-            claim, start, end = call.claim, min(call.start, _LATEST), min(call.end, _LATEST)
-            by_scope.setdefault((claim.resource, claim.scope), []).append((start, end, call.trace_id))
-            if claim.traits & (traits.STREAM_REQUEST | traits.STREAM_LOG) and len(traces[call.trace_id]) <= 2:
-                searches.append((claim.resource, _ANY_SCOPE, start - _LONGEST_STREAM, end + _LONGEST_STREAM))
-        searches += [(*key, start, end) for key, times in by_scope.items() for start, end in _runs(times)]
+    def _history(self, trace_ids: set[str]) -> Iterator[tuple[int, Traces]]:
+        for row, received, part in self.ledger.history(trace_ids, self.position + 1) if trace_ids else ():
+            if part:
+                yield row, with_arrival(part, received)
 
-        with self._db as db:
-            db.executemany("INSERT INTO new_replies VALUES (?, ?, ?, ?)", replies)
-            db.executemany("INSERT INTO new_times VALUES (?, ?, ?, ?)", searches)
-            near = db.execute(
-                """SELECT old.trace FROM new_replies new CROSS JOIN replies old
-                    ON old.id = new.id AND old.input IN (new.input, -1)
-                UNION SELECT old.trace FROM new_replies new CROSS JOIN replies old
-                    ON old.id = new.id WHERE new.input = -1
-                UNION SELECT old.trace FROM new_times new
-                    CROSS JOIN scopes ON scopes.resource = new.resource AND scopes.name IS NOT new.scope
-                    CROSS JOIN calls old ON old.scope = scopes.id AND old.start <= new.end
-                        AND old.end BETWEEN new.start AND new.end + longest"""
-            ).fetchall()
-            db.execute("INSERT OR IGNORE INTO replies SELECT * FROM new_replies")
-            db.execute("DELETE FROM new_replies")
-            db.execute("DELETE FROM new_times")
-            for key, times in by_scope.items():
-                (scope,) = db.execute(
-                    "INSERT INTO scopes VALUES (NULL, ?, ?, ?) "
-                    "ON CONFLICT DO UPDATE SET longest = max(longest, excluded.longest) RETURNING id",
-                    (*key, max(0, *(end - start for start, end, _ in times))),
-                ).fetchone()
-                db.executemany(
-                    f"INSERT OR IGNORE INTO calls (scope, start, end, trace) VALUES ({scope}, ?, ?, ?)", times
-                )
-        return {trace_id for (trace_id,) in near}
+    def _near(self, traces: Traces) -> set[str]:
+        by_id = self.ledger.traces_with_replies(rows.reply_keys(traces), self._first) if self._first > 1 else set()
+        return by_id | self._past.near(traces)
 
 
-def _runs(times: list[tuple[int, int, str]]) -> list[list[int]]:
-    """Overlapping intervals as one, so that many calls in flight at once make one search."""
-    runs: list[list[int]] = []
-    for start, end, _ in sorted(times):
-        if runs and start <= runs[-1][1]:
-            runs[-1][1] = max(runs[-1][1], end)
-        else:
-            runs.append([start, end])
-    return runs
+def with_arrival(traces: Traces, received: int) -> Traces:
+    now = received * SECOND
+    for seen in chain.from_iterable(traces.values()):
+        if seen.claim and not (
+            is_dated(seen.start) and seen.start < now + HOUR and max(seen.start, seen.end) > now - DAY
+        ):
+            seen.claim.resource_labels = {**(seen.claim.resource_labels or {}), ARRIVED: str(now)}
+    return traces

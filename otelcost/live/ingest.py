@@ -9,12 +9,12 @@ from otelcost.config.settings import Config
 from otelcost.core.observations import Traces
 from otelcost.dialects.observer import Observer
 from otelcost.ledger import rows
-from otelcost.ledger.reader import LedgerReader
-from otelcost.live import exports, stamps
+from otelcost.live import exports, stamp_attributes
 from otelcost.live.downstream import Send
 from otelcost.live.exports import Export, Receipt
 from otelcost.live.metrics import Metrics
 from otelcost.live.refusals import LOSSES, Cause, RefusedError
+from otelcost.live.stamps import Stamper
 from otelcost.live.store import Store
 from otelcost.live.transcode import as_protobuf
 from otelcost.pricing.pricer import Pricer
@@ -26,18 +26,18 @@ class Ingest:
         self._store = store
         self._send = send
         self._metrics = metrics
-        self._ledger = LedgerReader(store.path)
+        self._stamper = Stamper(store.path, store.writer.last_id, Pricer(RateTable()))
         # Off the event loop, so that a large request does not hold up health checks. The caches are for one thread.
         self._thread = ThreadPoolExecutor(1, "otelcost-decode")
 
     def configure(self, config: Config, rates: RateTable) -> None:
         labels = config.kept_labels()
         self._observing = (labels, Observer(labels))
-        self._pricer = Pricer(rates)
+        self._stamper.pricer = Pricer(rates)
 
     def close(self) -> None:
         self._thread.shutdown()
-        self._ledger.close()
+        self._stamper.close()
 
     async def accept(self, export: Export) -> Receipt:
         loop = asyncio.get_running_loop()
@@ -68,6 +68,6 @@ class Ingest:
 
     def _stamp(self, body: bytes, traces: Traces, batch: int) -> bytes:
         try:
-            return stamps.apply(stamps.stamps_for(traces, batch, self._ledger, self._pricer), body)
+            return stamp_attributes.apply(self._stamper.stamps(traces, batch), body)
         except DecodeError:  # in a field that the bill does not read
             raise RefusedError(Cause.UNDECODABLE, "not valid OTLP, so it cannot be forwarded") from None

@@ -1,6 +1,7 @@
 """What /metrics shows. Spend is in gauges: a late span or a new rate can lower it, which would reset a counter."""
 
 import logging
+import math
 import time
 from collections.abc import Iterator
 
@@ -12,7 +13,7 @@ from otelcost.live.accountant import Snapshot
 from otelcost.live.budgets import STATES
 from otelcost.live.exports import Receipt
 from otelcost.live.refusals import Cause, RefusedError
-from otelcost.live.totals import SERIES_KEYS, label
+from otelcost.live.series import SERIES_KEYS, label
 from otelcost.reports.words import printable
 
 _TOKEN_TYPES = ("input", "output", "cache_read", "cache_write", "reasoning")
@@ -80,15 +81,22 @@ def _spend(snapshot: Snapshot) -> list[GaugeMetricFamily]:
     cost = _family("cost_usd", "Dollars in the ledger, at the current rates.", *SERIES_KEYS)
     calls = _family("calls", "Calls in the ledger.", *SERIES_KEYS)
     tokens = _family("tokens", "Tokens. Input includes cache, and output reasoning.", *SERIES_KEYS, "type")
-    complete = _family("cost_complete", "0 if the dollars are only a floor.")
-    for key, total in snapshot.series.items():
-        calls.add_metric(key, total.calls)
+    low = _family("cost_low_usd", "The least that the bill can be.", *SERIES_KEYS)
+    high = _family("cost_high_usd", "The most that the bill can be: +Inf if nothing bounds it.", *SERIES_KEYS)
+    complete = _family("cost_complete", "0 if the bill may be above the dollars.")
+    for values, total in snapshot.series.items():
+        key = tuple(map(label, values))
+        calls.add_metric(key, total.calls + total.failed_calls)
         if key[-1] in ("reported", "derived"):
             cost.add_metric(key, total.amount / DOLLAR)
-        for kind in _TOKEN_TYPES if key[-1] != "failed" else ():
-            tokens.add_metric((*key, kind), getattr(total, kind))
-    complete.add_metric((), not (snapshot.has_losses or any(each.doubtful_calls for each in snapshot.series.values())))
-    return [cost, calls, tokens, complete]
+        if key[-1] != "failed":
+            least, _, most = total.bounds
+            low.add_metric(key, float(least / DOLLAR))
+            high.add_metric(key, math.inf if most is None else float(most / DOLLAR))
+            for kind in _TOKEN_TYPES:
+                tokens.add_metric((*key, kind), getattr(total.usage, kind))
+    complete.add_metric((), snapshot.total.is_complete)
+    return [cost, low, high, calls, tokens, complete]
 
 
 def _budgets(snapshot: Snapshot) -> list[GaugeMetricFamily]:
@@ -98,7 +106,7 @@ def _budgets(snapshot: Snapshot) -> list[GaugeMetricFamily]:
     for standing in snapshot.standings:
         name = standing.budget.name
         limit.add_metric((name,), float(standing.budget.limit_usd))
-        shown = {",".join(map(label, row.group)): row.cost_usd for row in reversed(standing.top)}
+        shown = {",".join(map(label, each.group)): each.row.cost_usd or 0 for each in reversed(standing.top)}
         for group, usd in shown.items():
             spent.add_metric((name, group), float(usd))
         for state in STATES:

@@ -37,7 +37,7 @@ _DAY = 86400
 _log = logging.getLogger(__name__)
 
 
-class Plan(NamedTuple):
+class ServerOptions(NamedTuple):
     ledger: Path
     http: Address
     grpc: Address | None
@@ -48,50 +48,56 @@ class Plan(NamedTuple):
     catalog: bool
 
 
-def serve(plan: Plan) -> None:
+def serve(options: ServerOptions) -> None:
     """Run until SIGTERM or SIGINT."""
-    for address in filter(None, (plan.http, plan.grpc)):
-        if plan.token is None and not is_loopback(address.host):
+    for address in filter(None, (options.http, options.grpc)):
+        if options.token is None and not is_loopback(address.host):
             raise OtelcostError(
                 f"{address} can be reached from other machines, so it needs a token: "
                 "put one in a variable, and name that with --token-env"
             )
-        if plan.forward and plan.forward.address.port == address.port and is_loopback(plan.forward.address.host):
-            raise OtelcostError(f"--forward {plan.forward} is this server itself: one of the two needs another port")
-    config = load_config(plan.config)
+        if (
+            options.forward
+            and options.forward.address.port == address.port
+            and is_loopback(options.forward.address.host)
+        ):
+            raise OtelcostError(f"--forward {options.forward} is this server itself: one of the two needs another port")
+    config = load_config(options.config)
     # Decoding makes many objects and no cycles, and the other threads need the interpreter only briefly.
     gc.set_threshold(50_000)
     sys.setswitchinterval(0.001)
-    asyncio.run(_serve(plan, config))
+    asyncio.run(_serve(options, config))
 
 
-async def _serve(plan: Plan, config: Config) -> None:
+async def _serve(options: ServerOptions, config: Config) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, partial(_request_stop, asyncio.get_running_loop(), stop))
     async with AsyncExitStack() as stack:
-        store = stack.enter_context(closing(Store(plan.ledger)))
-        send = await stack.enter_async_context(downstream.connect(plan.forward)) if plan.forward else None
+        store = stack.enter_context(closing(Store(options.ledger)))
+        send = await stack.enter_async_context(downstream.connect(options.forward)) if options.forward else None
         metrics = Metrics()
         ingest = stack.enter_context(closing(Ingest(store, send, metrics)))
-        server = _Server(plan, store, ingest, metrics)
+        server = _Server(options, store, ingest, metrics)
         stack.push_async_callback(server.close)
         await server.configure(config)
 
         intake = Intake(ingest.accept, ingest.refused)
         metrics.in_flight.set_function(lambda: intake.requests)
-        bound = await stack.enter_async_context(http_receiver(intake, plan.http, server.routes(), plan.token, plan.tls))
-        _log.info("OTLP/HTTP on %s://%s", "https" if plan.tls else "http", bound)
-        if plan.grpc:
+        bound = await stack.enter_async_context(
+            http_receiver(intake, options.http, server.routes(), options.token, options.tls)
+        )
+        _log.info("OTLP/HTTP on %s://%s", "https" if options.tls else "http", bound)
+        if options.grpc:
             from otelcost.live.grpc_receiver import grpc_receiver  # slow to import
 
-            bound = await stack.enter_async_context(grpc_receiver(intake, plan.grpc, plan.token, plan.tls))
+            bound = await stack.enter_async_context(grpc_receiver(intake, options.grpc, options.token, options.tls))
             _log.info("OTLP/gRPC on %s", bound)
-        if plan.forward:
-            _log.info("forwarding to %s", plan.forward)
-        if not config.models and not plan.catalog:
+        if options.forward:
+            _log.info("forwarding to %s", options.forward)
+        if not config.models and not options.catalog:
             _log.warning("no rates are declared, so most calls will be unpriced: see --config and --catalog")
-        _log.info("ready: writing to %s. Open the HTTP address in a browser to see the costs", plan.ledger)
+        _log.info("ready: writing to %s. Open the HTTP address in a browser to see the costs", options.ledger)
 
         await stop.wait()
         _log.info("stopping, after %s in hand", count(intake.requests, "request"))
@@ -106,10 +112,10 @@ def _request_stop(loop: asyncio.AbstractEventLoop, stop: asyncio.Event, *_: obje
 class _Server:
     """All that depends on the config, and is renewed when that changes."""
 
-    def __init__(self, plan: Plan, store: Store, ingest: Ingest, metrics: Metrics) -> None:
-        self._plan, self._store, self._ingest, self._metrics = plan, store, ingest, metrics
+    def __init__(self, options: ServerOptions, store: Store, ingest: Ingest, metrics: Metrics) -> None:
+        self._options, self._store, self._ingest, self._metrics = options, store, ingest, metrics
         self._alerter = Alerter(store, metrics)
-        self._views = Views(store, metrics, plan.catalog)
+        self._views = Views(store, metrics, options.catalog)
         self._tasks: dict[str, asyncio.Task[None]] = {}
         metrics.writable.set_function(lambda: not store.failure)
         metrics.lag.set_function(lambda: store.writer.last_id - (metrics.snapshot.position if metrics.snapshot else 0))
@@ -118,7 +124,7 @@ class _Server:
         return [web.get(HEALTH, self._health), web.get("/metrics", self._scrape), *self._views.routes()]
 
     async def configure(self, config: Config) -> None:
-        rates, webhook = config.rates(self._plan.catalog), webhook_of(config.alerts)
+        rates, webhook = config.rates(self._options.catalog), webhook_of(config.alerts)
         self._config = config
         self._ingest.configure(config, rates)
         self._views.configure(config)
@@ -155,7 +161,7 @@ class _Server:
         return web.Response(body=self._metrics.render(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     async def _keep_accounts(self) -> None:
-        work = partial(keep_accounts, self._store.path, self._config, self._plan.catalog)
+        work = partial(keep_accounts, self._store.path, self._config, self._options.catalog)
         wait = 1
         while True:
             try:
@@ -189,7 +195,7 @@ class _Server:
         applied = seen = None
         while True:
             await asyncio.sleep(_CONFIG_POLL_SECONDS)
-            path = config_path(self._plan.config)
+            path = config_path(self._options.config)
             seen, before = _version(path), seen
             if seen != before or seen == applied:
                 continue

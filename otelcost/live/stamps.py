@@ -1,174 +1,146 @@
-"""Put each call's cost on exactly one span of a request, so that a plain sum downstream is the bill.
+"""Stamp each request with the change that it makes to the bill, so that a plain sum downstream is the bill.
 
-A row's stamps depend only on it and on earlier rows of the ledger. So a parent that comes after its
-calls is not stamped as a call too, and a resend is stamped as it was, even after a restart.
+A span that has gone on cannot be changed. When a later one shows that its stamp was too high or too low, the later one
+carries the difference. A row's stamps depend only on it and on earlier rows, so a resend is stamped as it was.
 """
 
-import re
-from collections.abc import Callable, Iterable, Iterator, MutableSequence, Set
-from functools import partial
+from dataclasses import dataclass, field
+from pathlib import Path
 
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from opentelemetry.proto.common.v1.common_pb2 import KeyValue
-from opentelemetry.proto.trace.v1.trace_pb2 import Span
-
-from otelcost.accounting.resolve import resolve
 from otelcost.accounting.tally import add_up
+from otelcost.accounting.tracker import Change
+from otelcost.core.doubts import LOST_SPANS, Doubt
 from otelcost.core.money import DOLLAR, Money
-from otelcost.core.observations import Call, Traces
-from otelcost.ledger import rows
-from otelcost.ledger.reader import LedgerReader
-from otelcost.live.advances import Advance, advances
+from otelcost.core.observations import Call, SpanKey, Traces
+from otelcost.live import stamp_attributes as names
+from otelcost.live.follower import Follower
+from otelcost.live.stamp_attributes import Stamp
 from otelcost.pricing.pricer import CostClass, Pricer
 
-SpanKey = tuple[str, str]  # trace id and span id
-Stamp = dict[str, str | float | bool]
-
-COST, CLASS, RATE, REASON = "otelcost.cost_usd", "otelcost.class", "otelcost.rate", "otelcost.reason"
-ESTIMATE, COMPLETE, CHARGED_TO = "otelcost.estimate", "otelcost.complete", "otelcost.charged_to"
-
-_OURS = {COST, CLASS, RATE, REASON, ESTIMATE, COMPLETE, CHARGED_TO}
-_ANY_OF_OURS = re.compile("|".join(map(re.escape, sorted(_OURS))).encode())
 _PRICED = (CostClass.REPORTED, CostClass.DERIVED)
+_ROWS_BEFORE_A_START = 32  # copies with no id in common are found by their time, which the ledger has no index of
+_UNSTAMPED: Stamp = {}
 
 
-def stamps_for(traces: Traces, batch: int, ledger: LedgerReader, pricer: Pricer) -> dict[SpanKey, Stamp]:
-    """The stamps for the spans of this row. A span that an earlier row also held gets what it got there."""
-    stamps, first_seen = _first_stamps(traces, batch, ledger, pricer)
-    for earlier in {first_seen[key] for key in _keys(traces) if key in first_seen}:
-        for data in ledger.data(earlier, earlier):
-            stamps |= _first_stamps(rows.unpack(data), earlier, ledger, pricer)[0]
-    return stamps
+class Stamper:
+    """For one thread at a time."""
+
+    def __init__(self, ledger: Path, last_row: int, pricer: Pricer) -> None:
+        self._follower = Follower(ledger, max(last_row - _ROWS_BEFORE_A_START, 0))
+        self._book = _Book()
+        self.pricer = pricer
+
+    def close(self) -> None:
+        self._follower.close()
+
+    def stamps(self, traces: Traces, row: int) -> dict[SpanKey, Stamp]:
+        """For the spans of a row of the ledger."""
+        follower = self._follower
+        if follower.make_room():
+            self._book = _Book()
+        while follower.position < row - 1 and (extent := follower.ledger.next_extent(follower.position, row - 1, 1)):
+            self._enter(follower.read(extent.last, extent.last), extent.last)
+        self._enter(traces, row)
+        known = self._book.stamps
+        keys = ((trace_id, seen.span_id) for trace_id, observations in traces.items() for seen in observations)
+        return {key: stamp for key in keys if (stamp := known.get(key))}
+
+    def _enter(self, traces: Traces, row: int) -> None:
+        for earlier, change in self._follower.recall(traces):
+            self._book.enter(earlier, change, self.pricer)
+        if row > self._follower.position:
+            self._book.enter(traces, self._follower.take(traces, row), self.pricer)
 
 
-def _first_stamps(
-    traces: Traces, batch: int, ledger: LedgerReader, pricer: Pricer
-) -> tuple[dict[SpanKey, Stamp], dict[SpanKey, int]]:
-    """Stamps for the spans that are new in this row, and the row in which each older span first came."""
-    claiming = {trace_id: seen for trace_id, seen in traces.items() if any(each.claim for each in seen)}
-    with_copies = ledger.traces_with_replies(rows.reply_keys(claiming), batch)
-    history = list(ledger.history(claiming.keys() | with_copies, batch))
-    known: Traces = {}
-    first_seen: dict[SpanKey, int] = {}
-    for earlier, part in history:
-        rows.extend(known, part)
-        for key in _keys(part):
-            first_seen.setdefault(key, earlier)
+@dataclass
+class _Prepaid:
+    """A wrapper that came before its calls was stamped as a call. They are paid out of that stamp."""
 
-    stamped = {key: pricer.tariff(call).cost_class for call in resolve(known) for key in _spans(call)}
-    calls = resolve(rows.extend(known, claiming))
-    fresh: dict[SpanKey, Call] = {}
-    for call in calls:
-        spans = _spans(call)
-        before = [stamped[key] for key in spans if key in stamped]
-        # A call is stamped again only when it had no price, and now has one.
-        if before and (any(each in _PRICED for each in before) or pricer.cost(call) is None):
-            continue
-        if new := next((key for key in spans if key not in first_seen), None):
-            fresh[new] = call
-
-    def stamped_on(trace_id: str, span_id: str) -> Money:
-        key = (trace_id, span_id)
-        then = [seen for earlier, part in history if earlier <= first_seen[key] for seen in part.get(trace_id, ())]
-        return sum(_amount(call, pricer) for call in resolve({trace_id: then}) if key in _spans(call))
-
-    covered = _covered(known, first_seen.keys(), calls, fresh, stamped_on) if history else {}
-    for call in calls if covered else ():
-        spans = _spans(call)
-        if spans[0] in covered and not any(key in fresh for key in spans):
-            covered[spans[0]].take(_amount(call, pricer))
-    return {key: _stamp(call, pricer, covered.get(key)) for key, call in fresh.items()}, first_seen
+    wrapper: str  # its span id
+    left: Money = 0
 
 
-def _covered(
-    known: Traces,
-    older: Set[SpanKey],
-    calls: list[Call],
-    fresh: Iterable[SpanKey],
-    stamped_on: Callable[[str, str], Money],
-) -> dict[SpanKey, Advance]:
-    """The spans under an older span that has turned out to be a wrapper."""
-    wrappers = older - {key for call in calls for key in _spans(call)}
-    fresh_ids = {span_id for _, span_id in fresh}
-    covered: dict[SpanKey, Advance] = {}
-    for trace_id in {trace_id for trace_id, _ in wrappers} & {trace_id for trace_id, _ in fresh}:
-        spans = known[trace_id]
-        own = [seen for seen in spans if (trace_id, seen.span_id) in wrappers]
-        found = advances(spans, own, fresh_ids, partial(stamped_on, trace_id))
-        covered |= {(trace_id, span_id): advance for span_id, advance in found.items()}
-    return covered
+@dataclass
+class _Book:
+    stamps: dict[SpanKey, Stamp] = field(default_factory=dict)  # of every span so far
+    prepaid: dict[str, _Prepaid] = field(default_factory=dict)  # by trace
+    awaiting: dict[str, set[Doubt]] = field(default_factory=dict)  # the traces whose wrappers claim more than has come
+
+    def enter(self, traces: Traces, change: Change, pricer: Pricer) -> None:
+        keys = ((trace_id, seen.span_id) for trace_id, observations in traces.items() for seen in observations)
+        new = {key: _UNSTAMPED for key in keys if key not in self.stamps and key[1]}
+        last_of_trace = {key[0]: key for key in new}
+        corrections: dict[SpanKey, Money] = {}
+
+        def correct(spans: list[SpanKey], amount: Money) -> None:
+            places = [key for key in spans if key in new] + [last_of_trace.get(key[0]) for key in spans]
+            if amount and (place := next(filter(None, places), None) or next(reversed(new), None)):
+                corrections[place] = corrections.get(place, 0) + amount
+
+        earlier, gone = _predecessors(change)
+        for call in gone:
+            self.prepaid.setdefault(call.trace_id, _Prepaid(call.span_id)).left += pricer.cost(call) or 0
+        for call, before in zip(change.added, earlier, strict=True):
+            spans = call.spans()
+            # A call is stamped again only when it had no price, and now has one.
+            paid = [amount for each in before if (amount := pricer.cost(each)) is not None]
+            is_news = not before or (not paid and pricer.cost(call) is not None)
+            if is_news and (place := next((key for key in spans if key in new), None)):
+                new[place] = _stamp(call, pricer, self.prepaid.get(call.trace_id))
+            else:
+                correct(spans, (pricer.cost(call) or 0) - sum(paid))
+
+        for doubt in change.settled:
+            self.awaiting.get(doubt.trace_id, set()).discard(doubt)
+        for doubt in change.raised:
+            if doubt.kind == LOST_SPANS:
+                self.awaiting.setdefault(doubt.trace_id, set()).add(doubt)
+                if (wrapper := (doubt.trace_id, doubt.source)) in new:
+                    new[wrapper] = new[wrapper] | {names.COMPLETE: False}
+        for trace_id in {*traces, *(call.trace_id for call in gone), *(doubt.trace_id for doubt in change.settled)}:
+            if trace_id in self.prepaid and not self.awaiting.get(trace_id):
+                correct([(trace_id, "")], -self.prepaid.pop(trace_id).left)
+
+        for place, amount in corrections.items():
+            if amount:
+                cost = float(new[place].get(names.COST, 0)) + amount / DOLLAR
+                new[place] = new[place] | {names.COST: cost, names.CORRECTION: amount / DOLLAR}
+        self.stamps |= new
 
 
-def _amount(call: Call, pricer: Pricer) -> Money:
-    return add_up([call], pricer.tariff(call)).amount
+def _predecessors(change: Change) -> tuple[list[list[Call]], list[Call]]:
+    """The withdrawn calls that each added call takes the place of, and those that no call does."""
+    if not change.withdrawn:
+        return [[]] * len(change.added), []
+    left = dict(enumerate(change.withdrawn))
+    position = {key: at for at, call in left.items() for key in call.spans()}
+    earlier = [[left.pop(position[key]) for key in call.spans() if position.get(key) in left] for call in change.added]
+    return earlier, list(left.values())
 
 
-def _keys(traces: Traces) -> Iterator[SpanKey]:
-    return ((trace_id, seen.span_id) for trace_id, each in traces.items() for seen in each if seen.claim)
-
-
-def _spans(call: Call) -> list[SpanKey]:
-    return [(call.trace_id, call.span_id), *((each.trace_id, each.span_id) for each in call.merged)]
-
-
-def _stamp(call: Call, pricer: Pricer, advance: Advance | None) -> Stamp:
+def _stamp(call: Call, pricer: Pricer, prepaid: _Prepaid | None) -> Stamp:
     tariff = pricer.tariff(call)
-    stamp: Stamp = {CLASS: tariff.cost_class.value}
+    stamp: Stamp = {names.CLASS: tariff.cost_class.value}
     if tariff.cost_class in _PRICED:
         line = add_up([call], tariff)
-        paid = advance.take(line.amount) if advance else 0
-        if advance and paid:
-            stamp[CHARGED_TO] = advance.wrapper
+        paid = min(line.amount, prepaid.left) if prepaid else 0
+        if prepaid and paid:
+            prepaid.left -= paid
+            stamp[names.CHARGED_TO] = prepaid.wrapper
         if not paid or paid < line.amount:
-            stamp[COST] = (line.amount - paid) / DOLLAR
-        if line.doubts and COST in stamp:
-            stamp[COMPLETE] = False
+            stamp[names.COST] = (line.amount - paid) / DOLLAR
+        if line.below:
+            stamp[names.LOW] = (line.amount - line.below) / DOLLAR
+        if not line.is_complete:
+            stamp[names.COMPLETE] = False
+        if line.above and not line.unbounded:
+            stamp[names.HIGH] = (line.amount + line.above) / DOLLAR
+        if call.threshold:
+            stamp[names.COMPLETE] = False
     if tariff.cost_class is CostClass.DERIVED:
-        stamp[RATE] = tariff.rate
+        stamp[names.RATE] = tariff.rate
     elif tariff.cost_class is CostClass.UNPRICED and tariff.reason:
-        stamp[REASON] = tariff.reason.value
+        stamp[names.REASON] = tariff.reason.value
     elif tariff.is_estimate:
-        stamp[ESTIMATE] = True
+        stamp[names.ESTIMATE] = True
     return stamp
-
-
-def apply(stamps: dict[SpanKey, Stamp], body: bytes) -> bytes:
-    """The request with these stamps in place of any that it had. Fields that are unknown here survive."""
-    has_stamps = b"otelcost." in body and _ANY_OF_OURS.search(body)  # the plain search is much the faster
-    if not stamps and not has_stamps:
-        return body
-    left = dict(stamps)
-    request = ExportTraceServiceRequest.FromString(body)
-    for attributes in _attribute_lists(request) if has_stamps else ():
-        for at in reversed([at for at, pair in enumerate(attributes) if pair.key in _OURS]):
-            del attributes[at]
-    span_ids = {span_id for _, span_id in stamps}
-    for of_resource in request.resource_spans:
-        for of_scope in of_resource.scope_spans:
-            for span in of_scope.spans:
-                if (span_id := span.span_id.hex()) in span_ids:
-                    _write(span, left.pop((span.trace_id.hex(), span_id), {}))
-    return request.SerializeToString()
-
-
-def _attribute_lists(request: ExportTraceServiceRequest) -> Iterator[MutableSequence[KeyValue]]:
-    """Backends copy a resource's and a scope's attributes onto each span, and some store events and links as spans."""
-    for of_resource in request.resource_spans:
-        yield of_resource.resource.attributes
-        for of_scope in of_resource.scope_spans:
-            yield of_scope.scope.attributes
-            for span in of_scope.spans:
-                yield span.attributes
-                yield from (each.attributes for each in span.events)
-                yield from (each.attributes for each in span.links)
-
-
-def _write(span: Span, stamp: Stamp) -> None:
-    for key, content in stamp.items():
-        value = span.attributes.add(key=key).value
-        if isinstance(content, str):
-            value.string_value = content
-        elif isinstance(content, bool):
-            value.bool_value = content
-        else:
-            value.double_value = content

@@ -1,74 +1,46 @@
-"""Tokens times rates. The formula is linear, so a sum of calls at one card costs the sum of their costs."""
+"""Counts times rates. The formula is linear, so a sum of calls at one card costs the sum of their costs."""
 
+from collections.abc import Mapping
 from operator import mul
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from otelcost.core.money import Money, from_usd
+from otelcost.core.units import UNIT, UNITS, wholes_of
 from otelcost.core.usage import Usage
 from otelcost.pricing.rates import Prices
 
-# Each bucket, and the one whose rate it takes when it has none.
-BUCKETS = {
-    "input": None,
-    "cache_read": "input",
-    "cache_write": "input",
-    "cache_write_1h": "cache_write",
-    "audio_input": None,
-    "audio_cache_read": "audio_input",
-    "output": None,
-    "reasoning": "output",
-    "audio_output": None,
-    "web_search": None,
-}
-
-
-def quantities(usage: Usage) -> tuple[int, ...]:
-    """The usage split into BUCKETS, which do not overlap."""
-    fresh_audio = usage.audio_input - usage.audio_cache_read
-    return (
-        usage.input - usage.cache_read - usage.cache_write - fresh_audio,
-        usage.cache_read - usage.audio_cache_read,
-        usage.cache_write - usage.cache_write_1h,
-        usage.cache_write_1h,
-        fresh_audio,
-        usage.audio_cache_read,
-        usage.output - usage.reasoning - usage.audio_output,
-        usage.reasoning,
-        usage.audio_output,
-        usage.searches,
-    )
+_WHOLES = {name: wholes_of(name) for name in UNIT}
 
 
 class Card(Struct, frozen=True, cache_hash=True):
-    """The price of one token, or one search, in each of BUCKETS."""
+    """The price of one of each unit."""
 
     unit_prices: tuple[Money, ...]
     undeclared: frozenset[str]
+    # A count includes its parts, so each part only adds what it costs beyond its wholes.
+    surcharges: tuple[Money, ...]
 
     @classmethod
     def of(cls, prices: Prices) -> "Card":
-        units: dict[str, Money] = {}
-        for bucket, fallback in BUCKETS.items():
-            if bucket in prices:
-                units[bucket] = from_usd(prices[bucket] / (1000 if bucket == "web_search" else 1_000_000))
-            else:
-                units[bucket] = units[fallback] if fallback else 0
-        return cls(tuple(units.values()), frozenset(BUCKETS.keys() - prices.keys()))
+        each: dict[str, Money] = {}
+        for unit in UNITS:
+            declared = prices.get(unit.name)
+            each[unit.name] = each.get(unit.fallback, 0) if declared is None else from_usd(declared / unit.per)
+        return cls.at(each, frozenset(UNIT.keys() - prices.keys()))
+
+    @classmethod
+    def at(cls, each: Mapping[str, Money], undeclared: frozenset[str] = frozenset()) -> "Card":
+        surcharges: dict[str, Money] = {}
+        for name, wholes in _WHOLES.items():
+            surcharges[name] = each[name] - sum(surcharges[whole] for whole in wholes)
+        return cls(tuple(each[name] for name in UNIT), undeclared, tuple(surcharges.values()))
+
+    @property
+    def prices(self) -> dict[str, Money]:
+        return dict(zip(UNIT, self.unit_prices, strict=True))
 
     def cost(self, usage: Usage) -> Money:
-        amount: Money = sum(map(mul, quantities(usage), self.unit_prices))
+        amount: Money = sum(map(mul, astuple(usage), self.surcharges))
         return amount
-
-    def reads_at_input_rate(self, usage: Usage) -> int:
-        text = usage.cache_read - usage.audio_cache_read if "cache_read" in self.undeclared else 0
-        return text + (usage.audio_cache_read if "audio_cache_read" in self.undeclared else 0)
-
-    def underpriced_writes(self, usage: Usage) -> tuple[int, int]:
-        """Plain and one-hour cache writes that have no rate of their own, and cost more than they were charged."""
-        if not any(self.unit_prices):  # a model declared free
-            return 0, 0
-        return (
-            usage.cache_write - usage.cache_write_1h if "cache_write" in self.undeclared else 0,
-            usage.cache_write_1h if "cache_write_1h" in self.undeclared else 0,
-        )

@@ -5,15 +5,31 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from otelcost.core import traits
 from otelcost.core.memo import Memo
 from otelcost.core.money import Money, from_reported
 from otelcost.core.observations import Call, Claim
-from otelcost.core.usage import Usage
+from otelcost.core.times import DAY, is_dated
+from otelcost.core.units import COMMON, SIDE, UNITS, Unrated
+from otelcost.core.usage import NO_COUNTS
+from otelcost.pricing import margins
 from otelcost.pricing.formula import Card
+from otelcost.pricing.margins import Margin
 from otelcost.pricing.matching import Matcher
-from otelcost.pricing.rates import DAY, Match, Rate, RateTable, every_rate, in_force, prices_for, thresholds
+from otelcost.pricing.rates import (
+    DECLARED,
+    Match,
+    Rate,
+    RateTable,
+    every_rate,
+    in_force,
+    is_flat,
+    is_whole,
+    prices_for,
+    thresholds,
+)
 
 
 class CostClass(StrEnum):
@@ -39,6 +55,8 @@ class Reason(StrEnum):
     NO_TIER_RATE = "no_tier_rate"
     NO_AUDIO_RATE = "no_audio_rate"
     NO_SEARCH_RATE = "no_search_rate"
+    NO_UNIT_RATE = "no_unit_rate"
+    NO_UNIT_COUNT = "no_unit_count"
     OTHER_CURRENCY = "other_currency"
 
 
@@ -60,6 +78,8 @@ class Tariff(Struct, frozen=True, cache_hash=True):
     unread: tuple[str, ...] = ()
     assumed_host: str = ""  # whose list price was used, where the span does not say who served the call
     why_no_rate: str = ""  # what the catalogue or the config says about a model that it leaves unpriced
+    units: tuple[str, ...] = ()  # those whose rate or count the reason is about
+    margins: tuple[Margin, ...] = ()
 
     @property
     def is_estimate(self) -> bool:
@@ -73,16 +93,27 @@ class _Schedule(NamedTuple):
     starts: list[int]
     hours: list[int]  # the times of day at which a window opens or closes
     thresholds: list[int]
-    tariffs: dict[tuple[int, ...], Tariff]
+    tariffs: dict[object, Tariff]
+
+
+class _Rating(NamedTuple):
+    """What the rates say about one call."""
+
+    card: Card | None = None
+    reason: Reason | None = None
+    units: tuple[str, ...] = ()
+    long_context: int = 0
+    is_flat: bool = False
 
 
 _NAMES_EMITTER = traits.OMITS_CACHE | traits.GUESSED
 _RELEVANT = (
     (traits.SUM | traits.EMBEDDING | traits.FAILED | traits.INTERRUPTED | traits.NO_USAGE | traits.BAD_COUNT)
-    | (traits.HIDDEN_USAGE | traits.LOST_SPANS | traits.ANY_COST)
+    | (traits.HIDDEN_USAGE | traits.ANY_COST | traits.STREAM_REQUEST | traits.UNSURE)
     | _NAMES_EMITTER
 )
 _NO_COUNTS = (Reason.BAD_COUNT, Reason.NO_INPUT, Reason.NO_OUTPUT, Reason.INTERRUPTED)
+_NOTHING_RARE = astuple(NO_COUNTS)[COMMON:]
 
 
 class Pricer:
@@ -91,26 +122,25 @@ class Pricer:
         self._matcher = Matcher(rates.entries)
         self._catalog = rates.catalog
         self._schedules: Memo[tuple[str, str, str, str, int, str, tuple[str, ...]], _Schedule] = Memo(
-            lambda kind: self._schedule(*kind[:3]), limit=1 << 16
+            lambda kind: self._schedule(*kind[:3], kind[4]), limit=1 << 16
         )
 
     def tariff(self, call: Call) -> Tariff:
         claim, usage = call.claim, call.claim.usage
         kind = (claim.model, claim.request_model, claim.provider, claim.tier, claim.traits, claim.scope, claim.unread)
         match, starts, hours, sizes, tariffs = self._schedules[kind]
-        case: tuple[int, ...] = ()
-        if starts or hours or sizes or usage.audio_input or usage.audio_output or usage.searches:
-            case = (
-                (bisect_right(starts, call.start) if call.start else -1) if starts else 0,
-                (bisect_right(hours, call.start % DAY) if call.start else -1) if hours else 0,
-                bisect_left(sizes, usage.input) if sizes else 0,
-                usage.audio_input > 0,
-                usage.audio_output > 0,
-                usage.searches > 0,
-            )
+        counts = astuple(usage)
+        case: object = (not usage.cache_read, not usage.cache_write)
+        if counts[COMMON:] != _NOTHING_RARE:
+            case = (*map(bool, counts), usage.requests > 1)
+        if sizes:
+            case = case, bisect_left(sizes, usage.input)
+        if starts or hours:
+            start = call.start
+            case = case, is_dated(start) and (bisect_right(starts, start), bisect_right(hours, start % DAY))
         found = tariffs.get(case)
         if found is None:
-            found = tariffs[case] = self._tariff(claim, call.start, match)
+            found = tariffs[case] = self._tariff(claim, call.start if is_dated(call.start) else 0, match)
         return found
 
     def cost(self, call: Call) -> Money | None:
@@ -127,19 +157,20 @@ class Pricer:
             return declared
         return self._catalog.find(model, request_model, provider)
 
-    def _schedule(self, model: str, request_model: str, provider: str) -> _Schedule:
+    def _schedule(self, model: str, request_model: str, provider: str, found: int) -> _Schedule:
         match = self.match(model, request_model, provider)
         rates = every_rate(match.entry) if match else []
         hours = sorted({time for rate in rates for window in rate.windows for time in (window.opens, window.closes)})
-        sizes = sorted({above for rate in rates for above in thresholds(rate)})
-        return _Schedule(match, [rate.start for rate in rates if rate.start], hours, sizes, {})
+        sizes = {above for rate in rates for above in thresholds(rate)}
+        sizes |= {margins.LEAST_CACHED - 1} if found & traits.OMITS_CACHE else set()
+        return _Schedule(match, [rate.start for rate in rates if rate.start], hours, sorted(sizes), {})
 
     def _tariff(self, claim: Claim, start: int, match: Match | None) -> Tariff:
         found = claim.traits & _RELEVANT
         if found & traits.FAILED:
             return Tariff(claim.model, claim.provider, CostClass.FAILED, traits.FAILED)
-        card, long_context = _card(claim, start, match)
-        reason = _missing_counts(claim, card) or (card if isinstance(card, Reason) else None)
+        rating = _rating(claim, start, match)
+        reason = _missing_counts(claim, rating) or rating.reason
         if found & traits.COST_BILLED and (reason or not self._prefer_derived):
             cost_class = CostClass.REPORTED
         elif not reason:
@@ -150,22 +181,32 @@ class Pricer:
             cost_class = CostClass.UNPRICED
             if found & traits.COST_FOREIGN and reason is Reason.NO_RATE:
                 reason = Reason.OTHER_CURRENCY
+        doubts: list[Margin] = []
+        if cost_class is CostClass.DERIVED and rating.card and match:
+            # A declared rate is the user's word on every region that its name covers.
+            doubts += margins.of_rates(
+                claim, rating.card, bool(match.dropped_region) and match.entry.source != DECLARED
+            )
+        if cost_class is CostClass.DERIVED or (cost_class is CostClass.REPORTED and not found & traits.COST_BILLED):
+            doubts += margins.of_counts(claim)
         return Tariff(
             claim.model,
             claim.provider,
             cost_class,
             found,
             claim.tier,
-            card if isinstance(card, Card) and not reason else None,
+            None if reason else rating.card,
             reason,
             match.entry.name if match else "",
             match.entry.source if match else "",
             match.dropped_region if match else "",
-            long_context,
+            rating.long_context,
             claim.scope if found & _NAMES_EMITTER else "",
             claim.unread,
             match.assumed_host if match else "",
-            _why_no_rate(match, start) if match and card is Reason.NO_RATE else "",
+            _why_no_rate(match, start) if match and rating.reason is Reason.NO_RATE else "",
+            rating.units if reason is rating.reason else (),
+            tuple(doubts),
         )
 
 
@@ -185,51 +226,55 @@ def pricer_for(rates: RateTable) -> Pricer:
     return pricer
 
 
-def _card(claim: Claim, start: int, match: Match | None) -> tuple[Card | Reason, int]:
+def _rating(claim: Claim, start: int, match: Match | None) -> _Rating:
     if match is None:
-        return (Reason.NO_RATE if claim.model else Reason.NO_MODEL), 0
+        return _Rating(reason=Reason.NO_RATE if claim.model else Reason.NO_MODEL)
     rate = in_force(match.entry, start)
     if rate is None:
-        return Reason.NO_DATED_RATE, 0
-    card = _card_at(claim, rate)
+        return _Rating(reason=Reason.NO_DATED_RATE)
+    rating = _rating_at(claim, rate)
     # A call with no time has a price only if the time could not change it.
-    if not start and any(_card_at(claim, other) != card for other in every_rate(match.entry)):
-        return Reason.NO_DATED_RATE, 0
-    return card
+    if not start and any(_rating_at(claim, other) != rating for other in every_rate(match.entry)):
+        return _Rating(reason=Reason.NO_DATED_RATE)
+    return rating
 
 
-def _card_at(claim: Claim, rate: Rate) -> tuple[Card | Reason, int]:
+def _rating_at(claim: Claim, rate: Rate) -> _Rating:
     if rate.unpriced:
-        return Reason.NO_RATE, 0
+        return _Rating(reason=Reason.NO_RATE)
     if claim.tier and claim.tier not in rate.tiers:
-        return Reason.NO_TIER_RATE, 0
+        return _Rating(reason=Reason.NO_TIER_RATE)
     # A sum of many short calls is not a long call.
     prices, long_context = prices_for(rate, claim.tier, 0 if claim.traits & traits.SUM else claim.usage.input)
-    needed = {"input"} if claim.traits & traits.EMBEDDING else {"input", "output"}
-    if not needed <= prices.keys() & rate.prices.keys():
-        return Reason.HALF_RATE, long_context
-    card = Card.of(prices)
-    return _missing_rate(claim.usage, card) or card, long_context
+    flat = is_flat(rate.prices)
+    is_embedding = bool(claim.traits & traits.EMBEDDING)
+    if not is_whole(prices, is_embedding) or not is_whole(rate.prices, is_embedding) or is_flat(prices) != flat:
+        return _Rating(reason=Reason.HALF_RATE, long_context=long_context)
 
-
-def _missing_rate(usage: Usage, card: Card) -> Reason | None:
-    if (usage.audio_input and "audio_input" in card.undeclared) or (
-        usage.audio_output and "audio_output" in card.undeclared
+    charged = [unit for unit in UNITS if unit.name not in ("input", "output") and not (flat and unit.name in SIDE)]
+    used = [unit for unit in charged if getattr(claim.usage, unit.name)]
+    if unrated := [unit for unit in used if unit.unrated is Unrated.UNKNOWN and unit.name not in prices]:
+        return _Rating(None, Reason(unrated[0].reason), tuple(unit.name for unit in unrated), long_context, flat)
+    if absent := tuple(
+        unit.name for unit in charged if unit.stands_alone and prices.get(unit.name) and unit not in used
     ):
-        return Reason.NO_AUDIO_RATE
-    return Reason.NO_SEARCH_RATE if usage.searches and "web_search" in card.undeclared else None
+        return _Rating(None, Reason.NO_UNIT_COUNT, absent, long_context, flat)
+    return _Rating(Card.of(prices), None, (), long_context, flat)
 
 
-def _missing_counts(claim: Claim, card: Card | Reason) -> Reason | None:
+def _missing_counts(claim: Claim, rating: _Rating) -> Reason | None:
+    """Token counts are missed only where they could cost something."""
     found = claim.traits
     if found & traits.BAD_COUNT:
         return Reason.BAD_COUNT
     if not found & traits.NO_USAGE:
         return None
-    if not found & traits.NO_INPUT:
-        free_output = isinstance(card, Card) and not card.cost(Usage(output=1))
-        if found & traits.EMBEDDING or free_output:
-            return None
+    is_measured = any(getattr(claim.usage, unit.name) > unit.default for unit in UNITS if unit.stands_alone)
+    if not found & traits.INTERRUPTED and (rating.is_flat or (is_measured and rating.reason)):
+        return None
+    free_output = rating.card and not rating.is_flat and not rating.card.prices["output"]
+    if not found & traits.NO_INPUT and (found & traits.EMBEDDING or free_output):
+        return None
     if found & traits.INTERRUPTED:
         return Reason.INTERRUPTED
     if claim.unread:

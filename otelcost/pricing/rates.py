@@ -5,18 +5,18 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple, Protocol
 
-# Dollars per million tokens (per thousand for `web_search`), by bucket. A bucket with no rate is absent.
+from otelcost.core.times import DAY
+from otelcost.core.units import SIDE, UNIT
+
+# Dollars for `Unit.per` of each unit, by its name. A unit with no rate is absent.
 Prices = Mapping[str, Fraction]
 
 DECLARED = "config"  # the source of a rate that the user wrote
+OF_A_SUITE = "suite"  # and of one in the `cost:` block of an eval suite
 BLANK = "PRICE"  # not a number, so a pasted line that is not filled in is an error and never a rate of 0
-DAY = 86_400 * 10**9
 
-# The price whose change each bucket follows, where a tier or long context omits it.
-_FOLLOWS = {
-    **dict.fromkeys(("cache_read", "cache_write", "cache_write_1h", "audio_input", "audio_cache_read"), "input"),
-    **dict.fromkeys(("reasoning", "audio_output"), "output"),
-}
+# The price whose change each unit follows, where a tier or long context omits it.
+_FOLLOWS = {name: side for name, side in SIDE.items() if name != side}
 
 
 @dataclass(frozen=True)
@@ -74,14 +74,23 @@ class RateTable:
     catalog: Catalog | None = None  # for the models that no entry covers
 
 
+def is_flat(prices: Prices) -> bool:
+    """Whether it charges by the image, second, character or request, and nothing for tokens."""
+    return prices.keys().isdisjoint(SIDE) and any(UNIT[name].stands_alone for name in prices)
+
+
+def is_whole(prices: Prices, for_embeddings: bool) -> bool:
+    return is_flat(prices) or ("input" in prices and (for_embeddings or "output" in prices))
+
+
 def half_declared(entry: Entry, for_embeddings: bool = False) -> list[str]:
     """The parts of an entry that lack an input or output price, such as `o3 (tier flex)`."""
-    needed = {"input"} if for_embeddings or "embed" in entry.name.lower() else {"input", "output"}
+    for_embeddings = for_embeddings or "embed" in entry.name.lower()
     parts = []
     for rate in every_rate(entry):
         for tier, each in () if rate.unpriced else (("", rate), *rate.tiers.items()):
             for above, prices in ((0, each.prices), *each.long_context):
-                if not needed <= prices.keys():
+                if not is_whole(prices, for_embeddings) or is_flat(prices) != is_flat(rate.prices):
                     where = ", ".join(filter(None, (tier and f"tier {tier}", f"above {above:,}" if above else "")))
                     parts.append(f"{entry.name} ({where})" if where else entry.name)
     return list(dict.fromkeys(parts))
@@ -117,26 +126,26 @@ def _long_context(rate: Rate, input_tokens: int) -> tuple[int, Prices] | None:
     return next((step for step in reversed(rate.long_context) if input_tokens > step[0]), None)
 
 
-def _ratio(changed: Prices, base: Prices, bucket: str) -> Fraction:
-    return changed[bucket] / base[bucket] if base.get(bucket) and bucket in changed else Fraction(1)
+def _ratio(changed: Prices, base: Prices, unit: str) -> Fraction:
+    return changed[unit] / base[unit] if base.get(unit) and unit in changed else Fraction(1)
 
 
 def _override(base: Prices, changes: Prices) -> Prices:
     """Input and output are never inherited. Other omitted rates change in step with them."""
-    prices = {bucket: price for bucket, price in base.items() if bucket not in ("input", "output")}
-    for bucket in prices.keys() & _FOLLOWS:
-        prices[bucket] *= _ratio(changes, base, _FOLLOWS[bucket])
+    prices = {unit: price for unit, price in base.items() if unit not in ("input", "output")}
+    for unit in prices.keys() & _FOLLOWS:
+        prices[unit] *= _ratio(changes, base, _FOLLOWS[unit])
     return {**prices, **changes}
 
 
 def _compose(base: Prices, tiered: Prices, long: Prices) -> Prices:
     """Apply both changes: a tier at half price is half the long-context price too."""
     prices = {}
-    for bucket in tiered.keys() | long.keys():
-        leader = _FOLLOWS.get(bucket, bucket)
-        if bucket in tiered and bucket in long:
-            prices[bucket] = long[bucket] * _ratio(tiered, base, bucket if bucket in base else leader)
-        elif bucket not in ("input", "output"):
-            declared, other = (tiered, long) if bucket in tiered else (long, tiered)
-            prices[bucket] = declared[bucket] * _ratio(other, base, leader)
+    for unit in tiered.keys() | long.keys():
+        leader = _FOLLOWS.get(unit, unit)
+        if unit in tiered and unit in long:
+            prices[unit] = long[unit] * _ratio(tiered, base, unit if unit in base else leader)
+        elif unit not in ("input", "output"):
+            declared, other = (tiered, long) if unit in tiered else (long, tiered)
+            prices[unit] = declared[unit] * _ratio(other, base, leader)
     return prices

@@ -5,18 +5,25 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import NamedTuple
 
-from otelcost.config.rates import price_key
+from otelcost.accounting.bill import Bill
 from otelcost.core.money import dollars, to_usd
+from otelcost.core.units import UNIT
 from otelcost.pricing.pricer import Pricer, Reason
 from otelcost.pricing.rates import DECLARED, Catalog, Entry, Prices, Rate, RateTable, half_declared, in_force
 from otelcost.rate_tools.entry_text import number
 from otelcost.rate_tools.survey import Kind, Survey, Use
-from otelcost.reports.gaps import find_gaps, why_unpriced
+from otelcost.reports.doubts import describe, why_unpriced
 from otelcost.reports.words import count
 
 # Reported costs are rounded, and may hold a small fee.
 _TOLERANCE = Fraction(5, 100)
-_PART_MISSING = (Reason.NO_DATED_RATE, Reason.NO_TIER_RATE, Reason.NO_AUDIO_RATE, Reason.NO_SEARCH_RATE)
+_PART_MISSING = (
+    Reason.NO_DATED_RATE,
+    Reason.NO_TIER_RATE,
+    Reason.NO_AUDIO_RATE,
+    Reason.NO_SEARCH_RATE,
+    Reason.NO_UNIT_RATE,
+)
 
 
 class Findings(NamedTuple):
@@ -75,7 +82,7 @@ def _missing_parts(seen: Survey, lacking: set[str]) -> Iterator[str]:
         if tariff.reason in _PART_MISSING or unsaid:
             calls[tariff.model, *why_unpriced(tariff)] += line.calls
     yield from (f"{model}: {count(n, 'call')} with {what}. {fix}" for (model, what, fix), n in sorted(calls.items()))
-    yield from (f"{gap.message} {gap.fix}" for gap in find_gaps(seen.tally, 0, False) if gap.kind == "underpriced")
+    yield from (f"{gap.message} {gap.fix}" for gap in describe(Bill(seen.tally)) if gap.kind == "underpriced")
 
 
 def _against_catalog(entry: Entry, catalog: Catalog, kind: Kind, time: int) -> Iterator[str]:
@@ -87,10 +94,10 @@ def _against_catalog(entry: Entry, catalog: Catalog, kind: Kind, time: int) -> I
         return
     our_parts, their_parts = dict(_parts(ours)), dict(_parts(theirs))
     differences = [
-        f"{part}{price_key(bucket)} is {number(price)}, not {number(listed)}{_slip(price, listed)}"
+        f"{part}{UNIT[unit].key} is {number(price)}, not {number(listed)}{_slip(price, listed)}"
         for part, prices in our_parts.items()
-        for bucket, price in prices.items()
-        if (listed := their_parts.get(part, {}).get(bucket, price)) != price
+        for unit, price in prices.items()
+        if (listed := their_parts.get(part, {}).get(unit, price)) != price
     ]
     differences += [
         f"it has no long_context above {above:,} tokens"

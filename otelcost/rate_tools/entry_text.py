@@ -5,13 +5,14 @@ from datetime import UTC, datetime, time, timedelta
 from decimal import Context
 from fractions import Fraction
 
-from otelcost.config.rates import price_key
+from otelcost.core.units import UNIT
 from otelcost.pricing.rates import Entry, Prices, Rate
 from otelcost.reports.suggestions import yaml_key
 
 Tree = str | dict[str, "Tree"] | list["Tree"]  # scalars and keys are YAML already
 
 _EXACT = Context(prec=60)
+_LONGEST_PRICE = 40
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -73,7 +74,14 @@ def _tier(tier: Rate) -> Tree:
 
 
 def _prices(prices: Prices) -> dict[str, Tree]:
-    return {price_key(bucket): number(price) for bucket, price in prices.items()}
+    return dict(_exactly(name, price) for name, price in prices.items())
+
+
+def _exactly(name: str, price: Fraction) -> tuple[str, Tree]:
+    """Under the first key for which it has an end: $0.111 an hour has none by the second."""
+    unit = UNIT[name]
+    spellings = [(key, number(price * per / unit.per)) for key, per in unit.keys.items()]
+    return next((each for each in spellings if len(each[1]) < _LONGEST_PRICE), spellings[0])
 
 
 def _flow(tree: Tree) -> str:

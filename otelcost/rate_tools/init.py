@@ -13,7 +13,7 @@ from otelcost.config.settings import Config
 from otelcost.core.errors import OtelcostError
 from otelcost.pricing.rates import BLANK, DECLARED, Entry, Match
 from otelcost.rate_tools import editing, entry_text
-from otelcost.rate_tools.plan import Plan, plan
+from otelcost.rate_tools.additions import Additions, additions_for
 from otelcost.rate_tools.survey import Kind
 from otelcost.reports.suggestions import yaml_key
 from otelcost.reports.words import printable
@@ -23,7 +23,7 @@ _HEADER = b"# Rates in US dollars. Check them against your contract, then run `o
 
 @dataclass(frozen=True)
 class Draft:
-    plan: Plan
+    plan: Additions
     text: str  # the whole config, with the new entries
     encoding: str
     is_changed: bool
@@ -32,7 +32,7 @@ class Draft:
 def draft(path: Path, kinds: Iterable[Kind]) -> Draft:
     parsed = yaml_file.parse(yaml_file.read(path) if path.exists() else _HEADER, str(path))
     before = yaml_file.validate(parsed.document, Config, str(path), parsed.root)
-    planned = plan(kinds, before.rates().entries, bundled_catalog())
+    planned = additions_for(kinds, before.rates().entries, bundled_catalog())
     slot = editing.find_slot(parsed)
     lines = [line for match in planned.added for line in _entry_lines(match, slot.in_braces)]
     lines += _stubs(planned, parsed.text, slot.in_braces)
@@ -83,7 +83,7 @@ def _entry_lines(match: Match, in_braces: bool) -> list[str]:
     return [f"# {printable(comment[0].upper() + comment[1:])}", *body]
 
 
-def _stubs(planned: Plan, text: str, in_braces: bool) -> list[str]:
+def _stubs(planned: Additions, text: str, in_braces: bool) -> list[str]:
     written = {match.entry.name for match in planned.added}
     # The bare name would cover the same model at the hosts that do have a price.
     priced = {name.rpartition("/")[2] for name in (*written, *planned.declared)}

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
-from otelcost.accounting.query import Query
 from otelcost.accounting.tally import Tally, combined, tally
 from otelcost.core import traits
 from otelcost.core.errors import Problem
@@ -71,7 +70,7 @@ def _survey_calls(rates: RateTable, calls: list[Call]) -> Survey:
         claim = call.claim
         if claim.model and not claim.traits & traits.FAILED:
             alike[claim.model, claim.request_model, claim.provider].append(call)
-    return Survey({Kind(*kind): _use(each, pricer) for kind, each in alike.items()}, tally(calls, pricer, Query()))
+    return Survey({Kind(*kind): _use(each, pricer) for kind, each in alike.items()}, tally(calls, pricer))
 
 
 def _use(calls: list[Call], pricer: Pricer) -> Use:

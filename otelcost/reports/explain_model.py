@@ -5,20 +5,20 @@ from typing import Literal
 
 from pydantic import Field
 
-from otelcost.reports.model import Cost, Gap, InputProblem, Part
+from otelcost.reports.model import Bounded, Cost, Gap, InputProblem, Part
 
 Verdict = Literal["counted", "merged", "wrapper", "free", "failed"]
 
 
 class Term(Part):
-    """One bucket of a call: `quantity` times `price`, for each `per` of them."""
+    """One unit of a call: `quantity` times `price`, for each `per` of them."""
 
     bucket: str
     quantity: int
     price_usd: Decimal
     per: int
     cost_usd: Decimal
-    borrowed: bool  # the bucket has no rate of its own
+    borrowed: bool  # the unit has no rate of its own
 
 
 class Pricing(Part):
@@ -40,7 +40,7 @@ class SpanRef(Part):
     span_id: str
 
 
-class SpanNode(Part):
+class SpanNode(Bounded):
     span_id: str
     parent_id: str | None
     depth: int
@@ -51,17 +51,15 @@ class SpanNode(Part):
     why: str | None = None
     merged_into: SpanRef | None = None
     pricing: Pricing | None = None  # only when it is counted
-    # These cover the span and everything below it.
+    # These, and the bounds, cover the span and everything below it.
     calls: int = 0
     cost_usd: Decimal | None = None
-    complete: bool = True
 
 
-class TraceTree(Part):
+class TraceTree(Bounded):
     trace_id: str
     calls: int
     cost_usd: Decimal | None  # None when no call has a price
-    complete: bool
     spans: list[SpanNode]  # parents first, in start order; flat, since a trace can be any depth
     omitted_spans: int = 0
 
@@ -79,6 +77,7 @@ class Explanation(Part):
     trace_count: int
     traces: list[TraceTree]
     plain_sum: Totals  # what adding up every span of the same traces would have given
+    doubts: list[Gap] = Field(default_factory=list)
     gaps: list[Gap] = Field(default_factory=list)
     problems: list[InputProblem] = Field(default_factory=list)
     skipped: list[InputProblem] = Field(default_factory=list)

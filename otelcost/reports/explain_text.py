@@ -31,9 +31,9 @@ def _blocks(explanation: Explanation, width: int) -> Iterator[RenderableType]:
     total, state = outline.headline(explanation.cost)
     yield Text.assemble((total, "bold"), "  ", (state, "green" if explanation.cost.complete else "bold yellow"))
     yield from map(terminal.text, outline.summary(explanation.cost))
-    if explanation.gaps:
-        gaps = [terminal.text(f"{gap.message} {gap.fix}") for gap in explanation.gaps]
-        yield from terminal.section("Why the total is only a floor", gaps, "bold yellow")
+    for direction, title in (("up", outline.gaps_title(explanation.cost)), ("down", "Why the bill may be lower")):
+        if lines := [f"{each.message} {each.fix}" for each in explanation.doubts if each.direction == direction]:
+            yield from terminal.section(title, map(terminal.text, lines), "bold yellow")
     if explanation.cost.calls:
         yield ""
         yield terminal.text(_plain_sum(explanation))
@@ -112,7 +112,7 @@ def _rate(model: str | None, pricing: Pricing) -> str:
 
 
 def _term(term: Term) -> str:
-    price = f"{_exact(term.price_usd)}/{'K' if term.per == 1000 else 'M'}"
+    price = _exact(term.price_usd) + outline.per(term.per)
     borrowed = " (no rate of its own)" if term.borrowed else ""
     return f"  {term.bucket:<14}{term.quantity:>9,} x {price:<9} = {_exact(term.cost_usd)}{borrowed}"
 

@@ -5,29 +5,37 @@ from collections.abc import Iterable
 from operator import attrgetter
 from typing import Any
 
-from otelcost.accounting.tally import Sum, add_up
+from otelcost.accounting.bill import Bill
+from otelcost.accounting.tally import NOTHING, UNBOUNDED, Sum, add_up, total_of
+from otelcost.accounting.traces import calls_in_trace
 from otelcost.accounting.tree import Tree, build_tree, cut_cycles
-from otelcost.accounting.wrappers import Wrappers, calls_in_trace
 from otelcost.core import traits
 from otelcost.core.money import to_usd
 from otelcost.core.observations import Call, Observation
-from otelcost.pricing.formula import BUCKETS, Card, quantities
+from otelcost.core.units import UNIT, Unrated
+from otelcost.pricing.formula import Card
 from otelcost.pricing.pricer import CostClass, Pricer, Tariff
-from otelcost.reports.build import class_name, total_of
+from otelcost.reports.build import class_name, cost_fields
+from otelcost.reports.doubts import why_unpriced
 from otelcost.reports.explain_model import Pricing, SpanNode, SpanRef, Term, TraceTree
-from otelcost.reports.gaps import why_unpriced
+from otelcost.reports.items import charged
 
 Fields = dict[str, Any]
 
 
 def explain_trace(
-    trace_id: str, observations: list[Observation], calls: Iterable[Call], pricer: Pricer, most_spans: int | None = None
+    trace_id: str,
+    observations: list[Observation],
+    calls: Iterable[Call],
+    bill: Bill,
+    pricer: Pricer,
+    most_spans: int | None = None,
 ) -> TraceTree:
     """`calls` are the run's resolved calls, or at least those that have a span in this trace."""
     tree = build_tree(observations)
     cut_cycles(tree)
-    wrappers: Wrappers = {}
-    calls_in_trace(trace_id, observations, wrappers)
+    judged = calls_in_trace(trace_id, observations).judgements or {}
+    wrappers = {span_id: judgement.why for span_id, judgement in judged.items() if judgement.why}
 
     counted: dict[str, Call] = {}
     merged: dict[str, Fields] = {}
@@ -41,10 +49,14 @@ def explain_trace(
 
     order = _parents_first(tree)
     sums = {span_id: add_up([call], pricer.tariff(call)) for span_id, call in counted.items()}
-    whole = total_of(sums.values())
+    doubts = [doubt for doubt in bill.doubts if doubt.trace_id in ("", trace_id)]
+    whole = total_of(sums.values()) + Sum(unbounded=len(doubts))
+    for doubt in doubts:
+        if doubt.trace_id:
+            sums[doubt.source] = sums.get(doubt.source, NOTHING) + UNBOUNDED
     for seen, _ in reversed(order):
         if seen.span_id in sums and seen.parent_id in tree:
-            sums[seen.parent_id] = sums.get(seen.parent_id, Sum()) + sums[seen.span_id]
+            sums[seen.parent_id] = sums.get(seen.parent_id, NOTHING) + sums[seen.span_id]
 
     nodes = [
         SpanNode(
@@ -54,7 +66,7 @@ def explain_trace(
             name=seen.name,
             seconds=max(seen.end - seen.start, 0) / 1e9 if seen.start else 0,
             **_verdict(seen, counted.get(seen.span_id), merged, wrappers, pricer),
-            **_subtotal(sums.get(seen.span_id, Sum())),
+            **_subtotal(sums.get(seen.span_id, NOTHING)),
         )
         for seen, depth in order[:most_spans]
     ]
@@ -74,11 +86,11 @@ def _parents_first(tree: Tree) -> list[tuple[Observation, int]]:
 
 
 def _subtotal(line: Sum) -> Fields:
-    return {"calls": line.calls, "cost_usd": line.usd, "complete": not line.doubts}
+    return {"calls": line.calls, **cost_fields(line)}
 
 
 def _verdict(
-    seen: Observation, call: Call | None, merged: dict[str, Fields], wrappers: Wrappers, pricer: Pricer
+    seen: Observation, call: Call | None, merged: dict[str, Fields], wrappers: dict[str, str], pricer: Pricer
 ) -> Fields:
     if call:
         tariff = pricer.tariff(call)
@@ -121,16 +133,15 @@ def _pricing(call: Call, tariff: Tariff) -> Pricing:
 
 
 def _terms(call: Call, card: Card) -> list[Term]:
+    prices = card.prices
     return [
         Term(
-            bucket=bucket,
+            bucket=name,
             quantity=quantity,
-            price_usd=to_usd(price * per),
-            per=per,
-            cost_usd=to_usd(price * quantity),
-            borrowed=bucket in card.undeclared and bucket != "reasoning",
+            price_usd=to_usd(prices[name] * UNIT[name].per),
+            per=UNIT[name].per,
+            cost_usd=to_usd(prices[name] * quantity),
+            borrowed=name in card.undeclared and bool(UNIT[name].fallback) and UNIT[name].unrated is not Unrated.SAME,
         )
-        for bucket, quantity, price in zip(BUCKETS, quantities(call.claim.usage), card.unit_prices, strict=True)
-        for per in [1000 if bucket == "web_search" else 1_000_000]
-        if quantity
+        for name, quantity in charged(call.claim.usage, card).items()
     ]

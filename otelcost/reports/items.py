@@ -1,11 +1,13 @@
-"""Where the money went, by kind of token, and what caching saved."""
+"""Where the money went, by kind of unit, and what caching saved."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from otelcost.accounting.tally import Sum
 from otelcost.core.money import Money, to_usd
-from otelcost.pricing.formula import BUCKETS, quantities
+from otelcost.core.units import SIDE, UNIT, UNITS, Unrated, wholes_of
+from otelcost.core.usage import Usage, own_counts
+from otelcost.pricing.formula import Card
 from otelcost.pricing.pricer import CostClass, Tariff
 from otelcost.reports.model import Item
 
@@ -16,30 +18,35 @@ KINDS = {
     "cache_write": "Cache writes",
     "output": "Output",
     "reasoning": "Reasoning",
+    **{unit.name: unit.name.capitalize() for unit in UNITS if unit.name not in SIDE},
     "web_search": "Web searches",
     REPORTED: "Reported, not itemised",
 }
-_KIND_OF_BUCKET = {
-    "cache_write_1h": "cache_write",
-    "audio_input": "input",
-    "audio_cache_read": "cache_read",
-    "audio_output": "output",
-}
+# A rarer kind of token is shown with the nearest common one.
+_KIND_OF = {name: next(each for each in (name, *wholes_of(name)) if each in KINDS) for name in UNIT}
+_CACHE = ("cache_read", "cache_write")
 _WITHOUT_CACHE = {
-    "cache_read": "input",
-    "cache_write": "input",
-    "cache_write_1h": "input",
-    "audio_cache_read": "audio_input",
+    name: next(each for each in wholes_of(name) if _KIND_OF[each] not in _CACHE)
+    for name, kind in _KIND_OF.items()
+    if kind in _CACHE
 }
+
+
+def charged(usage: Usage, card: Card) -> dict[str, int]:
+    """The counts that the card is applied to, none of which overlaps another."""
+    return {
+        name: number
+        for name, number in own_counts(usage).items()
+        if number and not (UNIT[name].unrated is Unrated.FREE and name in card.undeclared)
+    }
 
 
 def itemise(lines: Mapping[Tariff, Sum]) -> list[Item]:
     counts: Counter[str] = Counter()
     amounts: Counter[str] = Counter()
-    for bucket, quantity, prices in _derived(lines):
-        kind = _KIND_OF_BUCKET.get(bucket, bucket)
-        counts[kind] += quantity
-        amounts[kind] += quantity * prices[bucket]
+    for unit, quantity, prices in _derived(lines):
+        counts[_KIND_OF[unit]] += quantity
+        amounts[_KIND_OF[unit]] += quantity * prices[unit]
     for tariff, line in lines.items():
         if tariff.cost_class is CostClass.REPORTED:
             counts[REPORTED] += line.usage.input + line.usage.output
@@ -54,15 +61,14 @@ def itemise(lines: Mapping[Tariff, Sum]) -> list[Item]:
 def saved_by_caching(lines: Mapping[Tariff, Sum]) -> Money:
     """Below zero when the premium on writes is more than the reads have earned back."""
     return sum(
-        quantity * (prices[_WITHOUT_CACHE[bucket]] - prices[bucket])
-        for bucket, quantity, prices in _derived(lines)
-        if bucket in _WITHOUT_CACHE
+        quantity * (prices[_WITHOUT_CACHE[unit]] - prices[unit])
+        for unit, quantity, prices in _derived(lines)
+        if unit in _WITHOUT_CACHE
     )
 
 
 def _derived(lines: Mapping[Tariff, Sum]) -> Iterator[tuple[str, int, dict[str, Money]]]:
     for tariff, line in lines.items():
         if tariff.card and tariff.cost_class is CostClass.DERIVED:
-            prices = dict(zip(BUCKETS, tariff.card.unit_prices, strict=True))
-            for bucket, quantity in zip(BUCKETS, quantities(line.usage), strict=True):
-                yield bucket, quantity, prices
+            prices = tariff.card.prices
+            yield from ((unit, quantity, prices) for unit, quantity in charged(line.usage, tariff.card).items())

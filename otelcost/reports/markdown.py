@@ -20,9 +20,7 @@ def escape(words: str) -> str:
 
 def render(report: Report, *, top: int | None = None) -> str:
     total, state = outline.headline(report.cost)
-    lines = outline.summary(report.cost) + (
-        [outline.budget_line(report.budget, report.cost.complete)] if report.budget else []
-    )
+    lines = outline.summary(report.cost) + ([outline.budget_line(report.budget)] if report.budget else [])
     parts = [f"**{escape(total)}**" + (f" ({state})" if state else ""), bullets(lines)]
     parts += map(table, outline.grids(report, top))
     if what_if := report.what_if:
@@ -34,7 +32,7 @@ def render(report: Report, *, top: int | None = None) -> str:
 
 def explanations(report: Report) -> Iterator[str]:
     for title, items in (
-        ("Why the total is only a floor", [f"{gap.message} {gap.fix}" for gap in report.gaps]),
+        (outline.gaps_title(report.cost), [f"{gap.message} {gap.fix}" for gap in report.gaps]),
         ("Problems in the input", [f"{each.where}: {each.message}" for each in report.problems]),
         ("Notes", report.notes),
     ):

@@ -6,6 +6,8 @@ from typing import Literal
 import msgspec
 from pydantic import BaseModel, ConfigDict, Field
 
+from otelcost.core.verdict import Verdict
+
 _ENCODER = msgspec.json.Encoder(decimal_format="number")
 
 
@@ -26,19 +28,26 @@ class Tokens(Part):
     reasoning_tokens: int = 0
 
 
-class Row(Tokens):
+class Bounded(Part):
+    """The bill is at least `low_usd`, and at most `high_usd`. That is None when nothing bounds it."""
+
+    low_usd: Decimal = Decimal(0)
+    high_usd: Decimal | None = None
+    complete: bool  # `high_usd` is the cost itself: no spend can be missing
+
+
+class Row(Bounded, Tokens):
     calls: int
     unpriced_calls: int = 0
     failed_calls: int = 0
     cost_usd: Decimal | None  # None when no call has a price
-    complete: bool
 
 
 class Item(Part):
     """What one kind of token cost. A reported charge is not split, so it is a kind of its own."""
 
-    kind: str  # input (fresh), cache_read, cache_write, output, reasoning, web_search or reported
-    quantity: int  # tokens, or searches
+    kind: str  # input (fresh), cache_read, cache_write, output, reasoning, a unit that is no token, or reported
+    quantity: int  # tokens, or the unit itself
     usd: Decimal
 
 
@@ -55,12 +64,11 @@ class Group(Row):
     key: dict[str, str | None]
 
 
-class Cost(Tokens):
+class Cost(Bounded, Tokens):
     total_usd: Decimal
     reported_usd: Decimal
     derived_usd: Decimal
     estimated_usd: Decimal
-    complete: bool
     calls: int
     reported_calls: int
     derived_calls: int
@@ -71,15 +79,24 @@ class Cost(Tokens):
     library_estimate_usd: Decimal = Decimal(0)
     scaled_for_sampling_usd: Decimal | None = None
     cache_saved_usd: Decimal = Decimal(0)  # on derived calls: the discount on reads, less the premium on writes
+    quantities: dict[str, int] = Field(default_factory=dict)  # of the units that have no field of their own
     models: list[ModelCost]
+
+    @property
+    def cost_usd(self) -> Decimal | None:
+        """As on a row."""
+        return self.total_usd if self.calls > self.unpriced_calls or self.complete else None
 
 
 class Gap(Part):
-    """One reason why the total is only a floor."""
+    """One reason why the bill may differ from the total."""
 
     kind: str
     model: str | None = None
     calls: int = 0
+    scope: Literal["calls", "traces", "time", "input"] = "calls"
+    direction: Literal["up", "down"] = "up"
+    usd: Decimal | None = None  # by how much at most; None when nothing bounds it
     message: str
     fix: str
 
@@ -87,6 +104,9 @@ class Gap(Part):
 class Budget(Part):
     limit_usd: Decimal
     spent_usd: Decimal
+    low_usd: Decimal = Decimal(0)
+    high_usd: Decimal | None = None
+    verdict: Verdict | None = None  # None in a report that was saved without one
     exceeded: bool
     halted: bool = False
     completed_rows: int | None = None
@@ -107,14 +127,17 @@ class Swap(Part):
     repriced: Row
 
 
-class WhatIf(Part):
+class WhatIf(Bounded):
     total_usd: Decimal | None  # None when no call has a price
-    complete: bool
     change_usd: Decimal | None  # None unless both totals are complete
     swaps: list[Swap]
     models: list[Row]  # one for each of the report's models, in the same order
     groups: list[Row]  # and for each of its groups
     notes: list[str]
+
+    @property
+    def cost_usd(self) -> Decimal | None:
+        return self.total_usd
 
 
 class Report(Part):
@@ -126,7 +149,8 @@ class Report(Part):
     folded_groups: int = 0  # how many `top` left out. If any, the last group stands for them all
     budget: Budget | None = None
     what_if: WhatIf | None = None
-    gaps: list[Gap] = Field(default_factory=list)
+    doubts: list[Gap] = Field(default_factory=list)
+    gaps: list[Gap] = Field(default_factory=list)  # the upward doubts
     suggested_config: str | None = None  # YAML with blanks for the rates that are missing
     next_steps: list[str] = Field(default_factory=list)  # other ways to get those rates
     notes: list[str] = Field(default_factory=list)

@@ -1,7 +1,8 @@
-"""What a reader should know about a total, short of it being a floor."""
+"""What a reader should know about a total, short of a doubt about it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
+from otelcost.accounting.bill import Bill
 from otelcost.accounting.tally import Tally
 from otelcost.core import traits
 from otelcost.pricing.pricer import CostClass
@@ -9,8 +10,9 @@ from otelcost.pricing.rates import DECLARED, RateTable, half_declared
 from otelcost.reports.words import count, listed
 
 
-def find_notes(tally: Tally, rates: RateTable, by: Sequence[str]) -> list[str]:
-    return [*_about_catalog(tally, rates), *_about_rates(tally, rates), *_about_spans(tally), *_about_keys(tally, by)]
+def find_notes(bill: Bill, rates: RateTable) -> list[str]:
+    tally = bill.tally
+    return [*_about_catalog(tally, rates), *_about_rates(tally, rates), *_about_spans(tally), *_about_keys(bill)]
 
 
 def _about_catalog(tally: Tally, rates: RateTable) -> Iterator[str]:
@@ -24,15 +26,8 @@ def _about_catalog(tally: Tally, rates: RateTable) -> Iterator[str]:
 
 
 def _about_rates(tally: Tally, rates: RateTable) -> Iterator[str]:
-    derived = {tariff: line for tariff, line in tally.lines.items() if tariff.cost_class is CostClass.DERIVED}
-    reads = {tariff: tariff.card.reads_at_input_rate(line.usage) for tariff, line in derived.items() if tariff.card}
-    if tokens := sum(reads.values()):
-        names = listed(tariff.rate for tariff, number in reads.items() if number)
-        yield (
-            f"{count(tokens, 'cache-read token')} took the input rate, which is likely too high. "
-            f"Declare cache_read_per_million for {names}."
-        )
-    if regional := [f"{tariff.rate} ({tariff.dropped_region})" for tariff in derived if tariff.dropped_region]:
+    declared = [each for each in tally.lines if each.cost_class is CostClass.DERIVED and each.rate_source == DECLARED]
+    if regional := [f"{tariff.rate} ({tariff.dropped_region})" for tariff in declared if tariff.dropped_region]:
         yield f"The region was dropped to find a rate for {listed(regional)}. Regional prices can be 10% higher."
     if estimated := [tariff.model or "calls with no model" for tariff in tally.lines if tariff.is_estimate]:
         yield f"The cost of {listed(estimated)} is a library's estimate, not a charge. A declared rate replaces it."
@@ -44,18 +39,16 @@ def _about_rates(tally: Tally, rates: RateTable) -> Iterator[str]:
 
 
 def _about_spans(tally: Tally) -> Iterator[str]:
-    priced = {tariff: line for tariff, line in tally.lines.items() if tariff.cost_class is CostClass.DERIVED}
-    if omitting := [
-        tariff.scope or "an emitter with no scope" for tariff in priced if tariff.traits & traits.OMITS_CACHE
-    ]:
-        yield f"Cache counts can be missing from the spans of {listed(omitting)}, so cached input may be mispriced."
     if sums := sum(line.calls for tariff, line in tally.lines.items() if tariff.traits & traits.SUM):
         yield f"Counted {count(sums, 'agent total')} as one call each, because no call is recorded below them."
     if unread := [key for tariff in tally.lines for key in tariff.unread]:
         yield f"These attributes look like usage but are not understood, and were not counted: {listed(unread, 10)}."
 
 
-def _about_keys(tally: Tally, by: Sequence[str]) -> Iterator[str]:
-    for position, key in enumerate(by):
-        if tally.groups and all(values[position] is None for values in tally.groups):
+def _about_keys(bill: Bill) -> Iterator[str]:
+    query, groups = bill.query, bill.tally.groups
+    for position, key in enumerate(query.by):
+        if groups and all(values[position] is None for values in groups):
             yield f"No call has a value for {key}, on its span, its ancestors or its resource."
+    if not bill.tally.lines and (query.where or query.is_timed):
+        yield "No call matches the filters. Group by a key, such as day or service, to see the values that it has."

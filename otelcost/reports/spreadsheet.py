@@ -23,32 +23,40 @@ def render(report: Report) -> str:
     rows: Sequence[Row] = report.groups if report.by else report.cost.models
     names = [list(group.key.values()) for group in report.groups] or [[each.model] for each in report.cost.models]
     headers = [*map(cell, report.by or ["model"]), *_NUMBERS, "cost_usd", "complete"]
+    later = ["failed_calls", "low_usd", "high_usd"]  # after the others, which scripts may read by position
     repriced: Sequence[Row] = []
     if report.what_if:
         headers += ["what_if_usd", "what_if_complete"]
+        later += ["what_if_low_usd", "what_if_high_usd"]
         repriced = report.what_if.groups if report.by else report.what_if.models
 
     note, total_complete = _note(report), _FLAGS[report.cost.complete]
     numbers = attrgetter(*_NUMBERS)
     output = io.StringIO()
     writer = csv.writer(output, lineterminator="\n")
-    writer.writerow([*headers, "total_complete", "note"])
+    writer.writerow([*headers, "total_complete", "note", *later])
     for at, (name, row) in enumerate(zip(names, rows, strict=True)):
-        what_if = _cost(repriced[at]) if repriced else ()
-        writer.writerow([*map(cell, name), *numbers(row), *_cost(row), *what_if, total_complete, note])
+        own, other = _cost(row), _cost(repriced[at]) if repriced else ()
+        first = [*map(cell, name), *numbers(row), *own[:2], *other[:2]]
+        writer.writerow([*first, total_complete, note, row.failed_calls, *own[2:], *other[2:]])
         note = ""
     if note:
-        writer.writerow([*(total_complete if each == "complete" else "" for each in headers), total_complete, note])
+        first = [total_complete if each == "complete" else "" for each in headers]
+        writer.writerow([*first, total_complete, note, *[""] * len(later)])
     return output.getvalue()
 
 
-def _cost(row: Row) -> tuple[str, str]:
-    return "" if row.cost_usd is None else f"{row.cost_usd:f}", _FLAGS[row.complete]
+def _cost(row: Row) -> tuple[str, ...]:
+    usd = "" if row.cost_usd is None else f"{row.cost_usd:f}"
+    if row.low_usd == row.cost_usd == row.high_usd:
+        return usd, _FLAGS[row.complete], usd, usd
+    return usd, _FLAGS[row.complete], f"{row.low_usd:f}", "" if row.high_usd is None else f"{row.high_usd:f}"
 
 
 def _note(report: Report) -> str:
-    parts = ["The total is only a floor."] if report.gaps else []
-    parts += [f"{gap.message} {gap.fix}" for gap in report.gaps[:_MOST_GAPS]]
-    if len(report.gaps) > _MOST_GAPS:
-        parts.append(f"{len(report.gaps) - _MOST_GAPS:,} more, in --format json.")
+    parts = [] if report.cost.high_usd is not None else ["The total is only a floor."]
+    doubts = sorted(report.doubts, key=lambda doubt: doubt.direction == "down")
+    parts += [f"{doubt.message} {doubt.fix}" for doubt in doubts[:_MOST_GAPS]]
+    if len(doubts) > _MOST_GAPS:
+        parts.append(f"{len(doubts) - _MOST_GAPS:,} more, in --format json.")
     return cell(" ".join(parts + (report.what_if.notes if report.what_if else [])))

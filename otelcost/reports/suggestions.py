@@ -8,9 +8,12 @@ from msgspec.structs import replace
 
 from otelcost.accounting.tally import Sum, Tally
 from otelcost.core import traits
+from otelcost.core.units import UNIT, UNITS, Unrated
+from otelcost.core.usage import own_counts
+from otelcost.pricing.margins import Why
 from otelcost.pricing.pricer import CostClass, Reason, Tariff
-from otelcost.pricing.rates import BLANK, DECLARED, RateTable
-from otelcost.reports.gaps import underpriced_writes
+from otelcost.pricing.rates import BLANK, DECLARED, OF_A_SUITE, RateTable
+from otelcost.reports.doubts import margins_in
 
 _PLAIN_KEY = re.compile(r"[A-Za-z][\w./-]*", re.ASCII)
 _YAML_WORDS = ("yes", "no", "true", "false", "on", "off", "null")
@@ -21,6 +24,8 @@ def suggest_config(tally: Tally) -> str | None:
     keys: dict[str, set[str]] = defaultdict(set)
     tiers: dict[str, set[str]] = defaultdict(set)
     for tariff, line in tally.lines.items():
+        if tariff.rate_source == OF_A_SUITE:  # what a `cost:` block lacks belongs in that block
+            continue
         name = tariff.rate or tariff.model
         if missing := _missing_keys(tariff, line):
             keys[name] |= missing
@@ -70,19 +75,15 @@ def yaml_key(name: str) -> str:
 
 
 def _missing_keys(tariff: Tariff, line: Sum) -> set[str]:
-    usage = line.usage
-    plain, hour = underpriced_writes(tariff, line)
-    used = {"cache_write_per_million": plain, "cache_write_1h_per_million": hour}
+    units = {margin.unit for margin in margins_in(tariff, line) if margin.why is Why.UNDERPRICED}
     reason = tariff.reason if tariff.cost_class is CostClass.UNPRICED else None
     is_new = reason in (Reason.NO_RATE, Reason.OTHER_CURRENCY)
-    if is_new or reason is Reason.HALF_RATE:
-        used |= {_BASE[0]: True, _BASE[1]: not tariff.traits & traits.EMBEDDING}
+    if (is_new and not tariff.traits & traits.NO_INPUT) or reason is Reason.HALF_RATE:
+        units |= {"input"} if tariff.traits & traits.EMBEDDING else {"input", "output"}
     if is_new:
-        used["cache_read_per_million"] = usage.cache_read
-        used["cache_write_per_million"] = usage.cache_write - usage.cache_write_1h
-        used["cache_write_1h_per_million"] = usage.cache_write_1h
-    if is_new or reason is Reason.NO_AUDIO_RATE:
-        used |= {"audio_input_per_million": usage.audio_input, "audio_output_per_million": usage.audio_output}
-    if is_new or reason is Reason.NO_SEARCH_RATE:
-        used["web_search_per_thousand"] = usage.searches
-    return {key for key, amount in used.items() if amount}
+        own = own_counts(line.usage)
+        needed = [unit.name for unit in UNITS if unit.unrated not in (Unrated.SAME, Unrated.FREE)]
+        units |= {name for name in needed if own[name]} - {"input", "output"}
+    elif reason and reason is not Reason.NO_UNIT_COUNT:
+        units.update(tariff.units)
+    return {UNIT[name].key for name in units}

@@ -47,9 +47,7 @@ def blocks(report: Report, top: int | None = None, width: int = 80) -> Iterator[
     yield Text.assemble((total, "bold"), "  ", (state, "green" if report.cost.complete else "bold yellow"))
     yield from map(text, outline.summary(report.cost))
     if report.budget:
-        yield text(
-            outline.budget_line(report.budget, report.cost.complete), "bold red" if report.budget.reason else "green"
-        )
+        yield text(outline.budget_line(report.budget), "bold red" if report.budget.reason else "green")
     for grid in outline.grids(report, top):
         yield ""
         yield table(grid, width)
@@ -62,12 +60,12 @@ def blocks(report: Report, top: int | None = None, width: int = 80) -> Iterator[
 
 
 def explanations(report: Report) -> Iterator[RenderableType]:
-    """Why the total is a floor, the notes, and the config lines that would complete it."""
+    """Why the bill may be higher, the notes, and the config lines that would complete it."""
     if report.gaps:
         gaps = [Text.assemble(text(gap.message), " ", text(gap.fix, "dim")) for gap in report.gaps[:_MOST_GAPS]]
         if len(report.gaps) > _MOST_GAPS:
             gaps.append(text(f"{len(report.gaps) - _MOST_GAPS:,} more, in --format json."))
-        yield from section("Why the total is only a floor", gaps, "bold yellow")
+        yield from section(outline.gaps_title(report.cost), gaps, "bold yellow")
     if report.notes:
         yield from section("Notes", map(text, report.notes))
     if report.suggested_config:

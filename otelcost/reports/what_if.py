@@ -1,12 +1,12 @@
 """The same tokens at another model's rates."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
+from otelcost.accounting.bill import Bill
 from otelcost.accounting.query import Query
-from otelcost.accounting.tally import Sum, Tally
+from otelcost.accounting.tally import NOTHING, Sum, Tally, total_of
 from otelcost.core import traits
 from otelcost.core.errors import OtelcostError
 from otelcost.core.memo import Memo
@@ -15,8 +15,8 @@ from otelcost.core.money import to_usd
 from otelcost.core.observations import Call
 from otelcost.pricing.pricer import Pricer, Tariff
 from otelcost.pricing.rates import RateTable
-from otelcost.reports import gaps, notes
-from otelcost.reports.build import NO_MODEL, is_whole, row_fields, total_of
+from otelcost.reports import doubts, notes
+from otelcost.reports.build import NO_MODEL, bound_fields, row_fields
 from otelcost.reports.model import Report, Row, Swap, WhatIf
 
 CAVEAT = (
@@ -60,50 +60,47 @@ class SwappedPricer(Pricer):
 
 
 def build(
-    report: Report, actual: Tally, repriced: Tally, rates: RateTable, swaps: Mapping[str, str], top: int | None
+    report: Report, actual: Bill, repriced: Bill, rates: RateTable, swaps: Mapping[str, str], top: int | None
 ) -> WhatIf:
-    """`repriced` is a tally of the report's calls by a `SwappedPricer`."""
-    whole = is_whole(actual, report.problems, report.cost.scaled_for_sampling_usd is not None)
+    """`repriced` is the bill of the report's calls by a `SwappedPricer`."""
 
-    def row(sums: Iterable[Sum]) -> Row:
-        return Row(**row_fields(total_of(sums), whole))
+    def row(line: Sum) -> Row:
+        return Row(**row_fields(line))
 
-    before: dict[str | None, list[Sum]] = defaultdict(list)
-    after: dict[str | None, list[Sum]] = defaultdict(list)
-    by_model: dict[str, list[Sum]] = defaultdict(list)
+    before, after = (bill.by_tariff(lambda tariff: swap_for(tariff.model, swaps)) for bill in (actual, repriced))
+    by_model = repriced.by_tariff(lambda tariff: tariff.model or NO_MODEL)
     stand_ins = Tally()
-    for tariff, line in actual.lines.items():
-        before[swap_for(tariff.model, swaps)].append(line)
-    for tariff, line in repriced.lines.items():
-        name = swap_for(tariff.model, swaps)
-        after[name].append(line)
-        by_model[tariff.model or NO_MODEL].append(line)
-        if name:
+    for tariff, line in repriced.tally.lines.items():
+        if name := swap_for(tariff.model, swaps):
             # Only what is due to the other model's rates is news: the report tells what the spans lack.
-            stand_ins.add(Tally({replace(tariff, model=swaps[name], traits=0, unread=()): line}))
+            margins = tuple(each for each in tariff.margins if each.unit)
+            stand_ins.add(Tally({replace(tariff, model=swaps[name], traits=0, unread=(), margins=margins): line}))
 
     shown = [tuple(group.key.values()) for group in report.groups[:top]]
-    groups = [row([repriced.groups[key]]) for key in shown]
-    if rest := repriced.groups.keys() - shown:
-        groups.append(row(repriced.groups[key] for key in rest))
+    groups = [row(repriced.groups.get(key, NOTHING)) for key in shown]
+    if rest := actual.groups.keys() - shown:
+        groups.append(row(total_of(repriced.groups.get(key, NOTHING) for key in rest)))
 
-    total = row(repriced.lines.values())
-    amount = total_of(repriced.lines.values()).amount - total_of(actual.lines.values()).amount
+    total, is_known = repriced.total, repriced.total.is_complete and actual.total.is_complete
     return WhatIf(
-        total_usd=total.cost_usd,
-        complete=total.complete,
-        change_usd=to_usd(amount) if total.complete and report.cost.complete else None,
+        total_usd=total.usd,
+        change_usd=to_usd(total.amount - actual.total.amount) if is_known else None,
         swaps=[
             Swap(model=name, instead=instead, actual=row(before[name]), repriced=row(after[name]))
             for name, instead in swaps.items()
-            if after[name]
+            if after.get(name, NOTHING).calls
         ],
         models=[row(by_model[each.model]) for each in report.cost.models],
         groups=groups,
         notes=[
-            *(f"No call used {name}, so nothing was priced in its place." for name in swaps if not after[name]),
-            *(f"{gap.message} {gap.fix}" for gap in gaps.find_gaps(stand_ins, 0, False)),
-            *(note for note in notes.find_notes(stand_ins, rates, ()) if note not in report.notes),
+            *(
+                f"No call used {name}, so nothing was priced in its place."
+                for name in swaps
+                if not after.get(name, NOTHING).calls
+            ),
+            *(f"{doubt.message} {doubt.fix}" for doubt in doubts.describe(Bill(stand_ins))),
+            *(note for note in notes.find_notes(Bill(stand_ins), rates) if note not in report.notes),
             CAVEAT,
         ],
+        **bound_fields(total),
     )

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import otelcost
-from otelcost.accounting import loose
+from otelcost.accounting import overlaps
 from otelcost.engine import local
 from tests.support.spans import RATES, agent, chat, read_spans, report, request, span, tool
 from tests.support.tools import CAPTURED, RATES_FILE
@@ -120,6 +120,6 @@ def test_all_captures_together_cost_the_sum_of_each():
 def test_holding_calls_needlessly_changes_nothing(spans, most):
     whole = report(*spans, by=BY).to_json()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(loose, "_MOST_INTERVALS", most)
-        patch.setattr(loose, "_MOST_SLOTS", most)
+        patch.setattr(overlaps, "_MOST_INTERVALS", most)
+        patch.setattr(overlaps, "_MOST_SLOTS", most)
         assert report(*spans, by=BY).to_json() == whole

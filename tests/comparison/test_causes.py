@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from otelcost.comparison.compare import compare
-from otelcost.comparison.runs import Run
+from otelcost.comparison.runs import Compared
 from tests.support.bills import COST, READ, WRITE, any_call, calls
 from tests.support.spans import RATES, report, span
 
@@ -13,7 +13,9 @@ DEARER = {"models": {"gpt-4o": {"input_per_million": 3, "output_per_million": 10
 
 
 def diff(base, head, config=RATES, **options):
-    return compare(Run("base", report(span(), *base)), Run("head", report(span(), *head, config=config)), **options)
+    return compare(
+        Compared("base", report(span(), *base)), Compared("head", report(span(), *head, config=config)), **options
+    )
 
 
 def causes(*args, **options):

@@ -118,7 +118,7 @@ def draw_counts(draw):
         cached = sometimes(read)
         counts |= {"audio_input": draw.randint(0, fresh) + cached, "audio_cache_read": cached}
         counts |= {"audio_output": sometimes(out // 2)}
-    return counts | {"searches": draw.randint(1, 5) if draw.random() < 0.1 else 0}
+    return counts | {"web_search": draw.randint(1, 5) if draw.random() < 0.1 else 0}
 
 
 THEIR_NAMES = {
@@ -131,7 +131,7 @@ THEIR_NAMES = {
     "audio_input": "input_audio_tokens",
     "audio_cache_read": "cache_audio_read_tokens",
     "audio_output": "output_audio_tokens",
-    "searches": "web_searches",
+    "web_search": "web_searches",
 }
 
 

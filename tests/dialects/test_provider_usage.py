@@ -54,7 +54,7 @@ OBJECTS = {
             "output_tokens_details": {"thinking_tokens": 40},
             "server_tool_use": {"web_search_requests": 2},
         },
-        Usage(1000, 100, 200, 100, 40, 30, searches=2),
+        Usage(1000, 100, 200, 100, 40, 30, web_search=2),
     ),
     "Gemini": (GEMINI | {"cachedContentTokenCount": 200, "totalTokenCount": 1100}, Usage(1000, 100, 200, 0, 40)),
     "Gemini, no total": (GEMINI, Usage(1000, 100, reasoning=40)),

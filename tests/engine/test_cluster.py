@@ -54,11 +54,11 @@ def test_each_step_is_shared_between_the_workers(cluster, dealt, large):
 
     with get_task_stream(cluster.client) as stream:
         both(cluster, dealt, large)
-    for step in ("observe", "_each_shard"):
+    for step in ("_each_task", "_each_shard"):
         assert len({task["worker"] for task in stream.data if task["key"][: len(step)] == step}) == 2
 
 
-@pytest.mark.parametrize("step", ["observe", "_each_shard"])
+@pytest.mark.parametrize("step", ["_each_task", "_each_shard"])
 def test_a_worker_killed_mid_run_changes_nothing(cluster, dealt, large, step):
     from distributed import WorkerPlugin
 
@@ -76,7 +76,7 @@ def test_a_worker_killed_mid_run_changes_nothing(cluster, dealt, large, step):
 
 
 def test_workers_must_have_the_same_version(cluster, monkeypatch):
-    monkeypatch.setattr("otelcost.__version__", "0.0.0")
+    monkeypatch.setattr(engine, "VERSION", "0.0.0")
     done = cli("analyze", CAPTURED / "dual-openai", "--scheduler", cluster.address)
     assert done.exit_code == 2
     assert "install otelcost 0.0.0 on every Dask worker" in done.stderr

@@ -16,7 +16,6 @@ from opentelemetry.sdk.trace import TracerProvider
 
 import otelcost
 from otelcost.formats.pieces import decode_message
-from otelcost.instrumentation import running_total
 from tests.support.provider import CONFIG, GPT
 from tests.support.runs import TRACE_FILE, assert_equals_analyze, run, spend
 
@@ -76,18 +75,23 @@ def test_the_live_total_counts_each_call_once_at_every_step(steps):
     assert program.costs.report.cost.total_usd == program.costs.total_usd
 
 
-@pytest.mark.parametrize("step", ["alone", "nested", "sibling blind", "same id"])
-def test_the_work_per_call_does_not_grow_within_one_trace(monkeypatch, step):
-    sizes, resolve = [0], running_total.resolve
-    monkeypatch.setattr(
-        running_total, "resolve", lambda traces: sizes.append(sum(map(len, traces.values()))) or resolve(traces)
-    )
-    program = Program()
-    with program.one.start_as_current_span("everything"):
-        for calls in range(1, 400):
-            program.play(step)
-            assert program.costs.total_usd == calls * ONE_CALL
-    assert max(sizes) <= 2
+def test_a_wrapper_that_ends_before_its_child_is_counted_once(app):
+    app.provider.add_span_processor(costs := otelcost.CostProcessor(CONFIG))
+    with run() as done:
+        wrapper = app.tracer.start_span("agent", attributes=usage(1, "invoke_agent"))
+        child = app.tracer.start_span("chat", trace.set_span_in_context(wrapper), attributes=usage())
+        for each in (wrapper, child):
+            each.end()
+            assert done.spent_usd == costs.total_usd == ONE_CALL
+
+
+def test_many_like_calls_in_flight_are_each_counted_once(app):
+    tracers = app.provider.get_tracer("one"), app.provider.get_tracer("other")
+    with run(budget_usd=1) as done:
+        for each in [tracer.start_span("chat", attributes=usage()) for _ in range(700) for tracer in tracers]:
+            each.end()
+            done.check()
+        assert done.spent_usd == 700 * ONE_CALL
 
 
 def test_a_processor_groups_by_the_keys_that_it_was_given():

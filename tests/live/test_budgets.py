@@ -5,17 +5,15 @@ from contextlib import closing
 
 import pytest
 
-from otelcost.accounting.resolve import resolve
+from otelcost.accounting.tracker import Tracker
 from otelcost.config.settings import load_config
 from otelcost.core.errors import OtelcostError
-from otelcost.ledger import rows
 from otelcost.live.budgets import SETTLING_SECONDS, BudgetWatch
-from otelcost.live.follower import Change
-from otelcost.live.totals import entries
+from otelcost.live.follower import with_arrival
 from otelcost.pricing.pricer import Pricer
-from tests.support.ledgers import row_of, write_ledger
+from tests.support.ledgers import observed, write_ledger
 from tests.support.serving import Server, eventually, fetch
-from tests.support.spans import RATES, SECOND, T0, chat
+from tests.support.spans import RATES, SECOND, T0, agent, chat
 
 START, DAY = T0 // SECOND, 86400
 DAILY = {"name": "daily", "limit_usd": 0.01, "period": "day", "warn_at": ["50%", "90%"]}  # a chat costs $0.003
@@ -24,12 +22,11 @@ DAILY = {"name": "daily", "limit_usd": 0.01, "period": "day", "warn_at": ["50%",
 class Watch:
     def __init__(self, **budget):
         config = load_config(RATES | {"budgets": [DAILY | budget]})
-        self.pricer, self.watch = Pricer(config.rates()), BudgetWatch(config.budgets[0], START)
+        self.tracker, self.watch = Tracker(), BudgetWatch(config.budgets[0], Pricer(config.rates()), START)
 
     def spend(self, *spans, now=START):
         self.watch.advance(now)
-        calls = resolve(rows.unpack(row_of(spans, keep=["team"]).data))
-        self.watch.add(entries(Change([], calls), self.pricer))
+        self.watch.add(self.tracker.add(with_arrival(observed(spans, keep=["team"]), now)))
         return [(each.kind, each.level_percent, *each.group.values()) for each in self.watch.alerts(now)]
 
 
@@ -47,6 +44,30 @@ def test_a_month_spans_days_and_old_periods_raise_nothing():
     assert watch.spend(chat(10**6), now=START + 60 * DAY) == []
 
 
+def test_a_doubt_that_fits_in_the_budget_raises_nothing():
+    watch = Watch(warn_at=[])
+    watch.spend(chat(more={"gen_ai.usage.cache_creation.input_tokens": 500}), chat(startTimeUnixNano="0"))
+    assert watch.spend(now=START + 9 * SETTLING_SECONDS) == []
+    ((_, row, state),) = watch.watch.standing().top
+    assert (float(row.cost_usd), float(row.high_usd), state) == (0.003, 0.0075, "ok")
+
+
+def test_lost_spans_reach_only_their_own_group_and_period():
+    watch = Watch(by="team", warn_at=[])
+    top = agent(9000, 900, more={"team": "a"})
+    watch.spend(top, chat(parent=top), chat(trace=2, more={"team": "b"}))
+    assert watch.spend(now=START + SETTLING_SECONDS) == [("unverifiable", None, "a")]
+    assert +watch.watch.standing().groups_by_state == {"ok": 1, "unverifiable": 1}
+    watch.spend(chat(trace=3, more={"team": "a"}, at=(DAY, DAY + 1)), now=START + DAY)
+    assert +watch.watch.standing().groups_by_state == {"ok": 1}
+
+
+def test_a_budget_can_leave_a_team_out():
+    watch = Watch(where={"team!": "cx"}, warn_at=[])
+    assert watch.spend(chat(9000, more={"team": "cx"})) == []
+    assert watch.spend(chat(9000, more={"team": "a"})) == [("exceeded", 100)]
+
+
 def test_each_group_has_its_own_limit_within_the_filter():
     watch = Watch(by="team", where={"service": "svc"}, warn_at=[])
     spans = [chat(4000, more={"team": "a"}), chat(4000, more={"team": "b"}), chat(4000, more={"team": "b"})]
@@ -56,8 +77,15 @@ def test_each_group_has_its_own_limit_within_the_filter():
 
 @pytest.mark.parametrize(
     "call",
-    [chat(model="unheard-of"), chat(startTimeUnixNano="0"), chat(10, 1, traceState="ot=th:8")],
-    ids=["unpriced", "undated", "sampled"],
+    [
+        chat(model="unheard-of"),
+        chat(9000, startTimeUnixNano="0"),
+        chat(9000, startTimeUnixNano=str(T0 // 10**6), endTimeUnixNano=str(T0 // 10**6 + 900)),
+        chat(9000, at=(-3 * DAY, -3 * DAY + 1)),
+        chat(9000, at=(3 * DAY, 3 * DAY + 1)),
+        chat(10, 1, traceState="ot=th:8"),
+    ],
+    ids=["unpriced", "undated", "milliseconds", "slow clock", "fast clock", "sampled"],
 )
 def test_a_call_that_cannot_be_counted_raises_an_alert(call):
     watch = Watch()

@@ -9,8 +9,8 @@ import otelcost
 from otelcost.config.settings import load_config
 from otelcost.core.money import to_usd
 from otelcost.ledger.writer import LedgerWriter
-from otelcost.live import totals
-from otelcost.live.follower import Follower
+from otelcost.live import follower as following
+from otelcost.live.series import MOST_SERIES, SERIES_KEYS, Series
 from otelcost.pricing.pricer import Pricer
 from tests.support.ledgers import CAPTURES, deliveries, row_of
 from tests.support.spans import chat, read_spans
@@ -19,23 +19,28 @@ from tests.support.tools import RATES_FILE
 CONFIG = load_config(RATES_FILE)
 
 
+@pytest.fixture(autouse=True, params=[1, following.MOST_SPANS], ids=["forgetful", "roomy"])
+def room(request, monkeypatch):
+    monkeypatch.setattr(following, "MOST_SPANS", request.param)
+
+
 def follow(path, requests):
-    series, pricer = totals.Series(), Pricer(CONFIG.rates())
-    with closing(LedgerWriter(path, durable=False)) as writer, closing(Follower(path)) as follower:
+    series = Series(Pricer(CONFIG.rates()))
+    with closing(LedgerWriter(path, durable=False)) as writer, closing(following.Follower(path)) as follower:
         for spans in requests:
             writer.append([row_of(spans)])
             for change in follower.changes(writer.last_id):
-                series.add(totals.entries(change, pricer))
-    return series.totals
+                series.add(change)
+    return series.sums([])
 
 
 def check(path, requests):
     found = follow(path, requests)
-    report = otelcost.analyze(path, config=CONFIG, by=totals.SERIES_KEYS)
+    report = otelcost.analyze(path, config=CONFIG, by=SERIES_KEYS)
     assert {
-        key: (total.calls, to_usd(total.amount), total.input)
+        key: (total.calls, to_usd(total.amount), total.usage.input)
         for key, total in found.items()
-        if total != totals.Total() and key[-1] != "failed"
+        if total.calls or total.failed_calls
     } == {
         tuple(value or "" for value in group.key.values()): (group.calls, group.cost_usd or 0, group.prompt_tokens)
         for group in report.groups
@@ -59,6 +64,6 @@ def test_copies_in_other_traces_are_found_however_late(tmp_path):
 
 
 def test_series_are_bounded_and_still_add_up(tmp_path):
-    found = follow(tmp_path / "a.db", [[chat(service=f"s{at}", trace=at + 1) for at in range(totals.MOST_SERIES + 50)]])
-    assert len(found) == totals.MOST_SERIES + 1
-    assert sum(total.calls for total in found.values()) == totals.MOST_SERIES + 50
+    found = follow(tmp_path / "a.db", [[chat(service=f"s{at}", trace=at + 1) for at in range(MOST_SERIES + 50)]])
+    assert len(found) == MOST_SERIES + 1
+    assert sum(total.calls for total in found.values()) == MOST_SERIES + 50

@@ -12,11 +12,11 @@ import otelcost
 from benchmarks.otlp import key_values, to_message
 from otelcost.config.settings import load_config
 from otelcost.ledger import rows
-from otelcost.ledger.reader import LedgerReader
 from otelcost.ledger.writer import LedgerWriter
-from otelcost.live import stamps as stamping
+from otelcost.live import stamp_attributes
 from otelcost.live.exports import Receipt
 from otelcost.live.replies import acceptance
+from otelcost.live.stamps import Stamper
 from otelcost.pricing.pricer import Pricer
 from tests.support.ledgers import CAPTURES, row_of
 from tests.support.serving import GRPC, JSON, PROTOBUF, Listener, Server, encoded, fetch, spans_in, stamps
@@ -30,12 +30,14 @@ CONFIG = load_config(RATES_FILE)
 def stamped(path, *requests, config=CONFIG):
     """Each request's bytes as they would be forwarded."""
     pricer, bodies = Pricer(load_config(config).rates()), []
-    with closing(LedgerWriter(path, durable=False)) as writer, LedgerReader(path) as reader:
+    with (
+        closing(LedgerWriter(path, durable=False)) as writer,
+        closing(Stamper(path, writer.last_id, pricer)) as stamper,
+    ):
         for spans in requests:
             traces = rows.unpack((row := row_of(spans)).data)
             (batch,) = writer.append([row._replace(replies=rows.reply_keys(traces))])
-            found = stamping.stamps_for(traces, batch, reader, pricer)
-            bodies.append(stamping.apply(found, encoded(*spans)))
+            bodies.append(stamp_attributes.apply(stamper.stamps(traces, batch), encoded(*spans)))
     return bodies
 
 
@@ -93,6 +95,27 @@ def test_nested_wrappers_and_their_calls_sum_to_the_bill_in_any_order_after_the_
     assert resend in bodies
 
 
+def test_a_stamp_that_turns_out_too_high_or_too_low_is_corrected_on_the_span_that_shows_it(tmp_path):
+    wrapper = agent(1000, 100)
+    link = span(parent=wrapper)
+    cached = chat(parent=link, more={"gen_ai.usage.cache_read.input_tokens": 800}, at=(100, 101))
+    bodies = stamped(tmp_path / "a.db", [wrapper], [cached], [link], config=RATES)
+    assert [dollars(body) for body in bodies] == [0.003, 0.0022, -0.003]
+    assert stamps(spans_in(bodies[2])[0]) == {"cost_usd": -0.003, "correction_usd": -0.003}
+
+
+def test_stamps_say_where_the_bill_may_differ(tmp_path):
+    wrapper = agent(9000, 900, trace=2)
+    written = chat(more={"gen_ai.usage.cache_creation.input_tokens": 500})
+    read = chat(model="gpt-4o-mini", more={"gen_ai.usage.cache_read.input_tokens": 500}, parent=wrapper)
+    (body,) = stamped(tmp_path / "a.db", [written, read, wrapper], config=RATES)
+    assert [stamps(each) for each in spans_in(body)] == [
+        {"class": "derived", "rate": "gpt-4o", "cost_usd": 0.003, "high_usd": 0.0045, "complete": False},
+        {"class": "derived", "rate": "gpt-4o-mini", "cost_usd": 0.0014, "low_usd": 0.0009},
+        {"complete": False},
+    ]
+
+
 def test_copies_with_one_response_id_are_stamped_once_across_traces_and_requests(tmp_path):
     copies = [[chat(id="chatcmpl-a1b2c3d4", trace=at, scope=f"library{at}")] for at in (1, 2, 3)]
     others = [[chat(2000, 200, id="chatcmpl-a1b2c3d4", trace=4)], [chat(id="chatcmpl-e5f6a7b8", trace=5, at=(7, 8))]]
@@ -100,7 +123,21 @@ def test_copies_with_one_response_id_are_stamped_once_across_traces_and_requests
     assert [dollars(body) for body in bodies] == [0.003, 0, 0, 0.006, 0.003, 0]
 
 
-@pytest.mark.parametrize("key", ["cost_usd", "class", "complete", "rate", "reason", "estimate", "charged_to"])
+@pytest.mark.parametrize(
+    "key",
+    [
+        "cost_usd",
+        "low_usd",
+        "high_usd",
+        "class",
+        "complete",
+        "rate",
+        "reason",
+        "estimate",
+        "charged_to",
+        "correction_usd",
+    ],
+)
 def test_no_stamp_that_a_sender_wrote_goes_on_wherever_it_was(tmp_path, key):
     forged = {f"otelcost.{key}": 9.0}
     holder = {"attributes": key_values(forged)}

@@ -40,13 +40,13 @@ def cost(entry, **details):
         ({"input": M, "cache_write": M, "cache_write_1h": M // 2}, "4.875"),
         ({"input": M, "audio_input": M, "cache_read": M // 2, "audio_cache_read": M // 2}, "5.5"),
         ({"output": M, "audio_output": M // 2}, "17.5"),
-        ({"searches": 3}, "0.03"),
+        ({"web_search": 3}, "0.03"),
         # Long context starts strictly above the threshold, counts the cache, and reprices the whole call.
         ({"input": 2 * M, "output": M}, "21"),
         ({"input": 2 * M + 1, "output": M}, "34.500006"),
         ({"input": 3 * M, "cache_read": 3 * M}, "1.8"),
         ({"input": 3 * M, "traits": traits.SUM}, "9"),
-        ({"tier": "batch", "input": M, "cache_write": M, "searches": 1}, "1.885"),
+        ({"tier": "batch", "input": M, "cache_write": M, "web_search": 1}, "1.885"),
         ({"tier": "batch", "input": 3 * M, "cache_read": M, "output": M}, "17.55"),
         ({"tier": "priority", "input": M, "cache_read": M}, "0.3"),
         ({"tier": "priority", "input": M, "audio_input": M, "output": M, "audio_output": M}, "60"),
@@ -79,7 +79,7 @@ def test_a_tier_can_have_its_own_long_context():
         (rate(1, 1), {"tier": "flex"}, Reason.NO_TIER_RATE),
         (rate(1, 1), {"input": 9, "audio_input": 1}, Reason.NO_AUDIO_RATE),
         (rate(1, 1), {"output": 9, "audio_output": 1}, Reason.NO_AUDIO_RATE),
-        (rate(1, 1), {"searches": 1}, Reason.NO_SEARCH_RATE),
+        (rate(1, 1), {"web_search": 1}, Reason.NO_SEARCH_RATE),
         (rate(1, None), {}, Reason.HALF_RATE),
         (rate(None, 1), {"traits": traits.EMBEDDING}, Reason.HALF_RATE),
         (rate(1, 1, tiers={"flex": rate(1, None)}), {"tier": "flex"}, Reason.HALF_RATE),
@@ -140,7 +140,7 @@ def test_a_daily_window_may_run_past_midnight():
 def test_the_buckets_hold_every_token_once(usage):
     *tokens, searches = quantities(usage)
     assert min(tokens) >= 0
-    assert (sum(tokens), searches) == (usage.input + usage.output, usage.searches)
+    assert (sum(tokens), searches) == (usage.input + usage.output, usage.web_search)
 
 
 @given(st.lists(usages, min_size=1, max_size=5))
@@ -151,7 +151,7 @@ def test_a_sum_of_calls_at_one_card_costs_the_sum_of_their_costs(many):
 
 @given(usages)
 def test_a_tier_at_half_price_halves_every_token(usage):
-    counts = asdict(usage) | {"searches": 0}
+    counts = asdict(usage) | {"web_search": 0}
     assert cost(FULL, tier="batch", **counts) * 2 == cost(FULL, **counts)
 
 

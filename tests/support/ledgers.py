@@ -18,6 +18,10 @@ def row_of(spans, keep=()):
     return rows.pack(Observer(labels).observe(decode_request(encoded(*spans))), labels)
 
 
+def observed(spans, keep=()):
+    return rows.unpack(row_of(spans, keep).data)
+
+
 def write_ledger(path, requests, keep=()):
     with closing(LedgerWriter(path, durable=False)) as writer:
         writer.append([row_of(spans, keep) for spans in requests])

@@ -14,7 +14,7 @@ MILLION = 1_000_000
 
 def rate(tokens_in, tokens_out, **more):
     """A config entry. `cache_read=1` is short for `cache_read_per_million=1`."""
-    is_price = ("cache", "audio", "reasoning")
+    is_price = ("cache", "audio", "reasoning", "image_")
     named = {f"{key}_per_million" if key.startswith(is_price) else key: value for key, value in more.items()}
     return {"input_per_million": tokens_in, "output_per_million": tokens_out, **named}
 

@@ -32,9 +32,11 @@ from otelcost.reports import gates
 @click.option(
     "--what-if", metavar="MODEL=OTHER", multiple=True, help="Also price MODEL's tokens at the rates of OTHER."
 )
-@options.budget("Exit 1 if spend is above N dollars, or cannot be verified.")
+@options.budget("Exit 1 unless the bill is sure to be within N dollars.")
 @options.allow_unpriced
-@click.option("--require-complete", is_flag=True, help="Exit 1 if the total is only a floor, or there are no calls.")
+@click.option(
+    "--require-complete", is_flag=True, help="Exit 1 if the bill may be above the total, or there are no calls."
+)
 @click.option(
     "--scheduler", metavar="ADDRESS", help="Run on the Dask cluster at this address, such as tcp://host:8786."
 )
@@ -95,7 +97,7 @@ def command(
         write_report(report, form, output, top)
 
     failures = [report.budget.reason] if report.budget and report.budget.reason else []
-    if require_complete and (doubt := gates.why_unverifiable(report.cost)):
+    if require_complete and (doubt := gates.why_incomplete(report.cost.calls, report.cost)):
         failures.append(f"--require-complete: {doubt}")
     for failure in failures:
         complain(f"gate failed: {failure}")

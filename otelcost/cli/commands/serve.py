@@ -70,7 +70,7 @@ def command(
     """
     from otelcost.live.access import Address, Tls  # aiohttp is slow to import
     from otelcost.live.downstream import Downstream
-    from otelcost.live.server import Plan, serve
+    from otelcost.live.server import ServerOptions, serve
 
     token = os.environ.get(token_env, "").strip() if token_env else None
     if token == "":
@@ -80,7 +80,7 @@ def command(
     if (forward_header or forward_gzip) and not forward:
         raise OtelcostError("--forward-header and --forward-gzip need --forward")
     headers = [*os.environ.get("OTELCOST_FORWARD_HEADERS", "").split(","), *forward_header]
-    plan = Plan(
+    settings = ServerOptions(
         ledger,
         Address.parse(http),
         None if grpc == "off" else Address.parse(grpc),
@@ -91,7 +91,7 @@ def command(
         catalog,
     )
     _log_to_stderr()
-    serve(plan)
+    serve(settings)
 
 
 def _log_to_stderr() -> None:

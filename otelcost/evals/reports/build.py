@@ -1,60 +1,76 @@
 """From finished attempts to the report."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from otelcost.accounting.tally import Sum
+from otelcost.accounting.tally import NOTHING, UNBOUNDED, Sum, total_of
 from otelcost.core.money import to_usd
+from otelcost.core.verdict import Verdict
 from otelcost.evals.attempt import Attempt
+from otelcost.evals.bill import SuiteBill
 from otelcost.evals.fields import as_text
 from otelcost.evals.plan import Arm, Plan
 from otelcost.evals.reports import verdicts, wording
-from otelcost.evals.reports.bill import Bill, bill_of
 from otelcost.evals.reports.model import AttemptResult, CaseResult, EvalReport, Summary, TargetResult
 from otelcost.evals.resume import checkpoint
-from otelcost.evals.spend import total
-from otelcost.reports.build import row_fields
-from otelcost.reports.model import Budget, Row
-
-if TYPE_CHECKING:
-    from otelcost.evals.budget import SuiteWallet
+from otelcost.reports.build import build_report, cost_fields, row_fields
+from otelcost.reports.gates import check_budget
+from otelcost.reports.model import Budget, Report, Row
+from otelcost.reports.words import count
 
 _DEEPEST = 32
-_NO_SPEND = Row(**row_fields(Sum(), True))
+_NO_SPEND = Row(**row_fields(NOTHING))
 
 
 class ArmResult(NamedTuple):
     target: TargetResult
     cases: list[CaseResult]
     attempts: list[Attempt]
-    bill: Bill
+    bill: SuiteBill
+    report: Report  # grouped by role
 
 
-def arm_result(plan: Plan, arm: Arm, wallet: "SuiteWallet | None") -> ArmResult:
+def arm_result(plan: Plan, arm: Arm) -> ArmResult:
     trials = plan.suite.run.trials.count
     cases = [_case(plan, arm, arm.attempts[at : at + trials]) for at in range(0, len(arm.attempts), trials)]
-    bill = bill_of(plan, arm.attempts)
+    bill = SuiteBill(arm.reads_traces, arm.attempts)
     summary = _summary(bill, cases)
+    rows = len(cases) - summary["not_dispatched"]
     usd, passed = summary["cost_usd"], summary["passed"]
     target = TargetResult(
         name=arm.name,
         cost_per_pass_usd=round(usd / passed, 12) if usd is not None and passed else None,
         gates=[verdicts.check_gate(gate, arm.attempts, summary["pass_rate"]) for gate in plan.suite.run.gates],
-        budget=wallet.verdict([bill.report.cost], len(cases) - summary["not_dispatched"]) if wallet else None,
+        budget=plan.limit and check_budget(bill.bill().total, plan.limit, halt=arm.halt, rows=rows),
         halted=arm.halt,
         **summary,
     )
-    return ArmResult(target, cases, arm.attempts, bill)
+    return ArmResult(target, cases, arm.attempts, bill, _report(plan, bill, arm.attempts))
+
+
+def _report(plan: Plan, bill: SuiteBill, attempts: Sequence[Attempt]) -> Report:
+    problems = sorted({problem for attempt in attempts for problem in attempt.problems})
+    return build_report(bill.bill(), plan.rates, problems=problems)
+
+
+def _notes(bill: SuiteBill, attempts: Sequence[Attempt]) -> Iterator[str]:
+    if saved := len({attempt.case.id for attempt in attempts if attempt.untraced == "saved"}):
+        yield f"{count(saved, 'case')} with a saved answer. What it cost to produce is not in the total."
+    if bill.repeated_calls:
+        yield "Some cases or trials read the same trace. Each shows its cost, and the total counts it once."
 
 
 def build_eval_report(plan: Plan, arms: Sequence[ArmResult]) -> EvalReport:
     cases = [case for arm in arms for case in arm.cases]
-    bill = arms[0].bill if len(arms) == 1 else bill_of(plan, [each for arm in arms for each in arm.attempts])
+    attempts, bill = [each for arm in arms for each in arm.attempts], SuiteBill()
+    for arm in arms:
+        bill.include(arm.bill)
+    report = arms[0].report if len(arms) == 1 else _report(plan, bill, attempts)
     failures = [f"{arm.target.name}: {each}" if len(arms) > 1 else each for arm in arms for each in _failures(arm)]
-    shared: dict[str, Any] = dict(bill.report) | {
-        "notes": [*plan.notes, *sorted(plan.outside.warnings), *bill.report.notes],
+    shared: dict[str, Any] = dict(report) | {
+        "notes": [*plan.notes, *sorted(plan.runtime.warnings), *_notes(bill, attempts), *report.notes],
         "budget": _joint_budget([arm.target for arm in arms]),
     }
     del shared["version"]
@@ -76,14 +92,14 @@ def _case(plan: Plan, arm: Arm, attempts: list[Attempt]) -> CaseResult:
     if status == "not-dispatched":
         reasons.append(f"not dispatched: {arm.halt}")
     parts = [(each.spent("pipeline"), each.spent("judge")) for each in attempts]
-    pipeline, judge = map(total, zip(*parts, strict=True))
+    pipeline, judge = map(total_of, zip(*parts, strict=True)) if parts[1:] else parts[0]
     return CaseResult(
         id=attempts[0].case.id,
         target=arm.name,
         status=status,
         reasons=reasons,
-        attempts=[_attempt(each, total(spent)) for each, spent in zip(attempts, parts, strict=True)],
-        **_spend(pipeline, judge, is_whole=status != "not-dispatched"),
+        attempts=[_attempt(each, _both(*spent)) for each, spent in zip(attempts, parts, strict=True)],
+        **_spend(pipeline, judge, is_finished=status != "not-dispatched"),
     )
 
 
@@ -97,7 +113,7 @@ def _attempt(attempt: Attempt, spent: Sum) -> AttemptResult:
         steps=None if steps is None else [{"tool": step.tool, "input": _shallow(step.input)} for step in steps],
         scores=attempt.scores,
         error=attempt.error,
-        cost_usd=spent.usd,
+        **cost_fields(spent),
         carried=attempt.is_carried,
         checkpoint=checkpoint(attempt),
     )
@@ -114,22 +130,27 @@ def _shallow(value: Any, depth: int = _DEEPEST) -> Any:
     return {key: _shallow(each, depth - 1) for key, each in value.items()}
 
 
-def _spend(pipeline: Sum, judge: Sum, *, is_whole: bool = True) -> dict[str, Any]:
+def _both(pipeline: Sum, judge: Sum) -> Sum:
+    return pipeline if judge is NOTHING else pipeline + judge
+
+
+def _spend(pipeline: Sum, judge: Sum, *, is_finished: bool = True) -> dict[str, Any]:
     parts = {"pipeline": pipeline, "judge": judge}
-    rows = {role: _NO_SPEND if part == Sum() else Row(**row_fields(part, True)) for role, part in parts.items()}
-    return row_fields(total((pipeline, judge)), is_whole) | rows
+    rows = {role: _NO_SPEND if part == NOTHING else Row(**row_fields(part)) for role, part in parts.items()}
+    both = _both(pipeline, judge)
+    return row_fields(both if is_finished else both + UNBOUNDED) | rows
 
 
-def _summary(bill: Bill, cases: Sequence[CaseResult]) -> dict[str, Any]:
-    statuses = Counter(case.status for case in cases)
-    return _spend(bill.pipeline, bill.judge, is_whole=bill.report.cost.complete) | {
+def _summary(bill: SuiteBill, cases: Sequence[CaseResult]) -> dict[str, Any]:
+    statuses, roles = Counter(case.status for case in cases), bill.bill().groups
+    return _spend(roles.get(("pipeline",), NOTHING), roles.get(("judge",), NOTHING)) | {
         "passed": statuses["passed"],
         "failed": len(cases) - statuses["passed"],
         "not_dispatched": statuses["not-dispatched"],
         "total": len(cases),
         "pass_rate": statuses["passed"] / len(cases),
         "actual_usd": to_usd(bill.actual),
-        "recorded_usd": to_usd(bill.pipeline.amount + bill.judge.amount - bill.actual),
+        "recorded_usd": to_usd(bill.priced.amount - bill.actual),
     }
 
 
@@ -137,7 +158,7 @@ def _failures(arm: ArmResult) -> list[str]:
     target = arm.target
     found = []
     if reason := f"halted: {target.halted}" if target.halted else target.budget and target.budget.reason:
-        is_about_prices = "unpriced" in reason or "floor" in reason
+        is_about_prices = "unpriced" in reason or "floor" in reason or "may be" in reason
         found.append(reason + (" (see --allow-unpriced)" if is_about_prices else ""))
     found += [wording.gate(each) for each in target.gates if not each.passed]
     limits = [score for attempt in arm.attempts for score in attempt.scores if score.scorer == "cost"]
@@ -152,9 +173,13 @@ def _joint_budget(targets: Sequence[TargetResult]) -> Budget | None:
     if len(budgets) < 2:
         return targets[0].budget
     each = budgets.values()
+    highs, found = [budget.high_usd for budget in each], {budget.verdict for budget in each}
     return Budget(
         limit_usd=sum((budget.limit_usd for budget in each), Decimal(0)),
         spent_usd=sum((budget.spent_usd for budget in each), Decimal(0)),
+        low_usd=sum((budget.low_usd for budget in each), Decimal(0)),
+        high_usd=None if None in highs else sum(filter(None, highs), Decimal(0)),
+        verdict=next(worst for worst in (Verdict.EXCEEDED, Verdict.UNVERIFIABLE, Verdict.HELD) if worst in found),
         exceeded=any(budget.exceeded for budget in each),
         halted=any(budget.halted for budget in each),
         completed_rows=sum(budget.completed_rows or 0 for budget in each),

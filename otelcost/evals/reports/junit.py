@@ -43,8 +43,9 @@ def _properties(element: Element, spend: Spend) -> None:
     properties = SubElement(element, "properties")
     for prefix, row in (("", spend), ("pipeline_", spend.pipeline), ("judge_", spend.judge)):
         if row.calls or not row.complete or not prefix:
-            usd = "unknown" if row.cost_usd is None else f"{row.cost_usd:f}"
-            for name, value in (("cost_usd", usd), ("tokens", row.total_tokens), ("complete", row.complete)):
+            usd = {name: getattr(row, name) for name in ("cost_usd", "low_usd", "high_usd")}
+            written = {name: "unknown" if each is None else f"{each:f}" for name, each in usd.items()}
+            for name, value in (written | {"tokens": row.total_tokens, "complete": row.complete}).items():
                 SubElement(properties, "property", name=prefix + name, value=str(value).lower())
 
 

@@ -6,12 +6,12 @@ from typing import Any, Literal
 from pydantic import Field
 
 from otelcost.evals.attempt import Score, Status
-from otelcost.reports.model import Budget, Part, Report, Row
+from otelcost.reports.model import Bounded, Budget, Part, Report, Row
 
 CaseStatus = Literal["passed", "failed", "not-dispatched"]
 
 
-class AttemptResult(Part):
+class AttemptResult(Bounded):
     trial: int
     status: Status
     output: str | None

@@ -13,6 +13,7 @@ from otelcost.reports.words import count
 if TYPE_CHECKING:
     from otelcost.evals.forecast import Forecast
 
+_DOLLARS = ("cost_usd", "low_usd", "high_usd")
 LABELS = {"passed": "PASS", "failed": "FAIL", "not-dispatched": "not-dispatched"}
 
 
@@ -20,8 +21,7 @@ def last_line(summary: Summary) -> str:
     counts = f"{summary.passed:,} passed, {summary.failed:,} failed, {summary.total:,} total"
     if not summary.calls:
         return f"{counts} · no model calls seen"
-    floor = "" if summary.complete else "at least "
-    cost = "cost unknown" if summary.cost_usd is None else floor + dollars(summary.cost_usd)
+    cost = "cost unknown" if summary.cost_usd is None else outline.in_words(summary)
     return f"{counts} · {count(summary.total_tokens, 'token')} · {cost}"
 
 
@@ -44,7 +44,7 @@ def name(report: EvalReport, case: CaseResult) -> str:
 def spend_lines(report: EvalReport) -> list[str]:
     summary = report.summary
     lines = [
-        f"{role}: {count(row.calls, 'call')}, {count(row.total_tokens, 'token')}, {cost(row)}"
+        f"{role}: {count(row.calls, 'call')}, {count(row.total_tokens, 'token')}, {outline.in_words(row)}"
         for role, row in (("Pipeline", summary.pipeline), ("Judge", summary.judge))
         if row.calls
     ]
@@ -78,7 +78,8 @@ def case_grid(report: EvalReport) -> Grid:
 def matrix_grid(report: EvalReport) -> Grid:
     rows = []
     for each in report.targets:
-        per_pass = cost(each.model_copy(update={"cost_usd": each.cost_per_pass_usd})) if each.passed else "-"
+        shares = {name: usd and usd / (each.passed or 1) for name in _DOLLARS for usd in [getattr(each, name)]}
+        per_pass = cost(each.model_copy(update=shares)) if each.passed else "-"
         passes = f"{each.passed:,}/{each.total:,}"
         rows.append([each.name, passes, outline.percent(each.pass_rate), cost(each), per_pass])
     return Grid(["target", "passed", "pass rate", "cost", "cost per pass"], {0}, rows)

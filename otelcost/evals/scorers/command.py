@@ -5,7 +5,8 @@ from typing import Annotated, ClassVar, Literal
 
 import msgspec
 
-from otelcost.evals.attempt import Attempt, AttemptError, Score
+from otelcost.evals.attempt import Attempt, Score
+from otelcost.evals.errors import AttemptError
 from otelcost.evals.fields import Name, Seconds, as_text, quoted
 from otelcost.evals.processes import scripts_in
 from otelcost.evals.scorers.base import TextScorer
@@ -29,7 +30,7 @@ class Command(TextScorer):
     def score_text(self, output: str, attempt: Attempt) -> Score:
         case = attempt.case
         given = {"input": case.input or "", "output": output, "expected": case.expected, "context": case.context or []}
-        said = attempt.outside.processes.output_of(self.cmd, as_text(given), attempt.folder, self.timeout_seconds)
+        said = attempt.runtime.processes.output_of(self.cmd, as_text(given), attempt.folder, self.timeout_seconds)
         try:
             verdict = msgspec.json.decode(said, type=_Verdict)
         except (ValueError, RecursionError) as error:

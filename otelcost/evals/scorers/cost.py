@@ -5,23 +5,15 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from otelcost.core.money import dollars, to_usd
+from otelcost.accounting.bill import Bill, hides_tokens
+from otelcost.core.money import dollars, from_usd, to_usd
+from otelcost.core.verdict import Limit, Verdict
 from otelcost.dialects.trajectory.model import Trajectory
 from otelcost.evals.attempt import Attempt, Score
 from otelcost.evals.scorers.base import Scorer
-from otelcost.evals.unseen import UNSEEN
-from otelcost.pricing.pricer import Reason
-from otelcost.reports.gaps import why_unpriced
+from otelcost.pricing.pricer import CostClass
+from otelcost.reports.doubts import UNTRACED, describe, why_unpriced
 from otelcost.reports.words import count
-
-_NO_COUNTS = (
-    Reason.BAD_COUNT,
-    Reason.UNREAD_USAGE,
-    Reason.INTERRUPTED,
-    Reason.NO_USAGE,
-    Reason.NO_INPUT,
-    Reason.NO_OUTPUT,
-)
 
 
 class CostLimit(Scorer):
@@ -37,28 +29,41 @@ class CostLimit(Scorer):
         return self
 
     def score(self, answer: Trajectory, attempt: Attempt) -> Score:
-        if attempt.unseen == "native":  # the format has no place for usage; a run with only such cases fails
+        if attempt.untraced == "native":  # the format has no place for usage; a run with only such cases fails
             return Score(scorer=self.type, score=None, passed=True, reason="not checked on a native trajectory")
-        if attempt.unseen:
-            return self.verdict(f"cannot be checked: the case has {UNSEEN[attempt.unseen].what}")
-        spent = attempt.spent("pipeline")
-        usd, tokens = to_usd(spent.amount), spent.usage.input + spent.usage.output
-        faults = []
-        if self.max_usd is not None and usd > self.max_usd:
-            faults.append(f"{dollars(usd)} is over max_usd {self.max_usd}")
-        if self.max_tokens is not None and tokens > self.max_tokens:
-            faults.append(f"{count(tokens, 'token')} is over max_tokens {self.max_tokens}")
-        if self.max_calls is not None and spent.calls > self.max_calls:
-            faults.append(f"{count(spent.calls, 'call')} is over max_calls {self.max_calls}")
-        return self.verdict("; ".join(faults) or (self._doubt(attempt) if spent.doubts else None))
+        if attempt.untraced:
+            what = "a saved answer" if attempt.untraced == "saved" else UNTRACED[attempt.untraced].what
+            return self.verdict(f"cannot be checked: the case has {what}")
+        bill = attempt.bill("pipeline")
+        limits = [
+            ("max_usd", self.max_usd, from_usd(self.max_usd or Decimal(0)), bill.total.bounds),
+            ("max_tokens", self.max_tokens, self.max_tokens or 0, bill.tokens),
+            ("max_calls", self.max_calls, self.max_calls or 0, bill.calls),
+        ]
+        faults, unverified = [], []
+        for name, given, amount, bounds in limits:
+            verdict = Verdict.HELD if given is None else Limit(amount).verdict(bounds)
+            if verdict is Verdict.EXCEEDED:
+                used = int(bounds.total)
+                said = dollars(to_usd(used)) if name == "max_usd" else count(used, name[4:-1])
+                faults.append(f"{said} is over {name} {given}")
+            elif verdict is Verdict.UNVERIFIABLE:
+                unverified.append(name)
+        return self.verdict(
+            "; ".join(faults) or (f"cannot be checked: {_why(unverified[0], bill)}" if unverified else None)
+        )
 
-    def _doubt(self, attempt: Attempt) -> str | None:
-        charges = [each for each in attempt.charges if each.charge.role == "pipeline"]
-        if any(each.charge.is_sampled or each.tally.lost_traces for each in charges):
-            return "cannot be checked: spans were lost or sampled"
-        for tariff, line in (line for each in charges for line in each.tally.lines.items()):
-            lacks_counts = self.max_tokens is not None and tariff.reason in _NO_COUNTS
-            if line.unpriced_calls and (self.max_usd is not None or lacks_counts):
-                what, _ = why_unpriced(tariff)
-                return f"cannot be checked: a call to {tariff.model or 'a model'} is unpriced, with {what}"
-        return None if self.max_usd is None else "cannot be checked: the cost is only a floor, as the report explains"
+
+def _why(limit: str, bill: Bill) -> str:
+    if bill.doubts:
+        return "spans were lost or sampled"
+    if limit == "max_calls":
+        return "some requests are not recorded one by one, so there may be more calls"
+    unpriced = [tariff for tariff in bill.tally.lines if tariff.cost_class is CostClass.UNPRICED]
+    if tariff := next((each for each in unpriced if limit == "max_usd" or hides_tokens(each)), None):
+        return f"a call to {tariff.model or 'a model'} is unpriced, with {why_unpriced(tariff)[0]}"
+    if limit == "max_tokens":
+        return "a call has tokens that are missing from its counts"
+    why = next(doubt.message for doubt in describe(bill) if doubt.direction == "up").removesuffix(".")
+    most = bill.total.bounds.high
+    return f"the cost {'is only a floor' if most is None else f'may be {dollars(to_usd(int(most)))}'} ({why})"

@@ -8,7 +8,8 @@ import msgspec
 from pydantic import Field, PrivateAttr
 
 from otelcost.core.errors import OtelcostError
-from otelcost.evals.attempt import Attempt, AttemptError, Score
+from otelcost.evals.attempt import Attempt, Score
+from otelcost.evals.errors import AttemptError
 from otelcost.evals.fields import Name, quoted
 from otelcost.evals.scorers.base import TextScorer
 from otelcost.evals.text_files import read_text

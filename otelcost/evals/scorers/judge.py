@@ -5,8 +5,9 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from otelcost.evals.attempt import Attempt, AttemptError, Score
+from otelcost.evals.attempt import Attempt, Score
 from otelcost.evals.endpoints import ChatModel
+from otelcost.evals.errors import AttemptError
 from otelcost.evals.fields import Name, as_text, lacking, quoted
 from otelcost.evals.scorers.base import TextScorer
 

@@ -6,8 +6,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from otelcost.evals.attempt import Attempt, AttemptError, Score
+from otelcost.evals.attempt import Attempt, Score
 from otelcost.evals.endpoints import EmbeddingModel
+from otelcost.evals.errors import AttemptError
 from otelcost.evals.fields import as_text
 from otelcost.evals.scorers.base import TextScorer
 

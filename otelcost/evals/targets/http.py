@@ -10,8 +10,10 @@ import msgspec
 from pydantic import BeforeValidator, Field, model_validator
 
 from otelcost.dialects.trajectory.model import Trajectory
-from otelcost.evals.attempt import Attempt, AttemptError
+from otelcost.evals.attempt import Attempt
 from otelcost.evals.endpoints import Remote
+from otelcost.evals.errors import AttemptError
+from otelcost.evals.exchange import exchange
 from otelcost.evals.fields import Json, Name, Text, as_text, quoted
 from otelcost.evals.keys import Redactor, api_key, secrets_in
 from otelcost.evals.readings import from_text
@@ -56,12 +58,12 @@ class Http(Target, Remote):
         def perform() -> str:
             key = api_key(self.api_key_env)
             hide = Redactor(key, *secrets_in((*self.headers.items(), *parse_qsl(urlsplit(self.url).query))))
-            attempt.unseen = "http"
-            said = retrying(self.max_retries, attempt.outside.stopping, lambda: self._send(url, body, key, hide))
+            attempt.untraced = "http"
+            said = retrying(self.max_retries, attempt.runtime.stopping, lambda: self._send(url, body, key, hide))
             return hide.text(self._picked(said))  # again, as JSON may have escaped a part of a key
 
         request = (self.method, url, self.headers, body, self.response_path)
-        return from_text(attempt.outside.exchange(attempt, self.type, request, perform, str))
+        return from_text(exchange(attempt, self.type, request, perform, str))
 
     def _send(self, url: str, body: Any, key: str | None, hide: Redactor) -> str:
         data = None if body is None else msgspec.json.encode(body)

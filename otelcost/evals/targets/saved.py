@@ -8,8 +8,9 @@ from pydantic import Field
 from otelcost.config.yaml_file import Section, validate
 from otelcost.core.errors import OtelcostError
 from otelcost.dialects.trajectory.model import Trajectory
-from otelcost.evals.attempt import Attempt, AttemptError
+from otelcost.evals.attempt import Attempt
 from otelcost.evals.cases import Case
+from otelcost.evals.errors import AttemptError
 from otelcost.evals.fields import Name, as_text
 from otelcost.evals.readings import from_text
 from otelcost.evals.targets.base import Target
@@ -41,7 +42,7 @@ class Saved(Target):
         return self.outputs.get(case.id)
 
     def answer(self, attempt: Attempt) -> Trajectory:
-        attempt.unseen = "saved"
+        attempt.untraced = "saved"
         if attempt.case.id not in self.outputs:
             raise AttemptError("--outputs has no answer for this case")
         return from_text(self.outputs[attempt.case.id])

@@ -4,18 +4,22 @@ import os
 from pathlib import Path
 from typing import ClassVar, Literal
 
-from otelcost.accounting.tally import Sum
+from otelcost.accounting.bill import RunningBill
+from otelcost.accounting.tally import NOTHING
+from otelcost.accounting.tracker import Tracker
 from otelcost.core.spans import Batch
 from otelcost.dialects.observer import Observer
 from otelcost.dialects.trajectory.model import Step, Trajectory
-from otelcost.evals.attempt import Attempt, AttemptError, Unseen
+from otelcost.evals.attempt import Attempt
 from otelcost.evals.endpoints import ChatRate
+from otelcost.evals.errors import AttemptError
+from otelcost.evals.exchange import exchange, gather_spans
 from otelcost.evals.fields import Name, Seconds
 from otelcost.evals.keys import Redactor
 from otelcost.evals.processes import CutShortError, scripts_in
 from otelcost.evals.readings import Reading, from_spans, from_text
 from otelcost.evals.recordings import file_digest
-from otelcost.evals.spend import TARGET, Charge
+from otelcost.evals.spend import TARGET, Charge, Untraced
 from otelcost.evals.targets.base import Target
 
 
@@ -31,47 +35,47 @@ class Shell(Target):
 
     def answer(self, attempt: Attempt) -> Trajectory:
         request = (self.cmd, list(map(file_digest, self.files(attempt.folder))), attempt.case.input)
-        return attempt.outside.exchange(attempt, self.type, request, lambda: self._run(attempt), Trajectory)
+        return exchange(attempt, self.type, request, lambda: self._run(attempt), Trajectory)
 
     def _run(self, attempt: Attempt) -> Trajectory:
         from otelcost.evals.tracing import traceparent  # the SDK and aiohttp are slow to import
-        from otelcost.instrumentation.running_total import RunningTotal
         from otelcost.live.private_receiver import PrivateReceiver
 
-        run, parent = attempt.outside.trace(attempt, self.type), traceparent()
+        run, parent = gather_spans(attempt, self.type), traceparent()
         batches: list[Batch] = []
-        observer, so_far = Observer(), RunningTotal(attempt.rates[TARGET])
+        observer, tracker, so_far = Observer(), Tracker(), RunningBill(attempt.rates[TARGET])
 
         def receive(more: list[Batch]) -> None:
             batches.extend(more)
-            if attempt.outside.trace_file:
+            if attempt.runtime.trace_file:
                 run.feed(more, role="pipeline")
-            for trace_id, observations in observer.observe(more).items():
-                so_far.add_unordered(trace_id, observations)
-            attempt.running = Sum(amount=so_far.amount, unpriced_calls=so_far.unpriced)
+            so_far.apply(tracker.add(observer.observe(more)))
+            attempt.running = so_far.total
 
         # One receiver for each attempt tells whose spans they are, even if the program ignores TRACEPARENT.
         receiver = PrivateReceiver(receive)
         try:
             with receiver:
                 variables = {**os.environ, **receiver.environment(), "TRACEPARENT": parent}
-                said = attempt.outside.processes.output_of(
+                said = attempt.runtime.processes.output_of(
                     self.cmd, attempt.case.input or "", attempt.folder, self.timeout_seconds, variables
                 )
         except CutShortError:
-            attempt.unseen = "cut_short"
+            attempt.untraced = "cut_short"
             raise
         finally:
             reading = from_spans(batches)
-            attempt.charge(Charge(TARGET, reading.calls or [], is_recorded=False, is_sampled=reading.is_sampled))
-            attempt.running, attempt.problems = Sum(), receiver.problems
-            attempt.unseen = attempt.unseen or ("unreadable" if attempt.problems else _unseen(batches, reading, parent))
+            attempt.charge(Charge(TARGET, reading.calls or [], is_recorded=False, doubts=reading.doubts))
+            attempt.running, attempt.problems = NOTHING, receiver.problems
+            attempt.untraced = attempt.untraced or (
+                "unreadable" if attempt.problems else _untraced(batches, reading, parent)
+            )
         if attempt.problems:
             raise AttemptError(f"some of its spans were lost: {attempt.problems[0].message}")
-        return _trajectory(from_text(said), reading.trajectory, attempt.unseen)
+        return _trajectory(from_text(said), reading.trajectory, attempt.untraced)
 
 
-def _unseen(batches: list[Batch], reading: Reading, traceparent: str) -> Unseen | None:
+def _untraced(batches: list[Batch], reading: Reading, traceparent: str) -> Untraced | None:
     spans = [span for batch in batches for span in batch.spans]
     # A parent ends last, so it is the first thing to be missing when a program exits without a flush.
     known = {"", traceparent.split("-")[2], *(span.span_id for span in spans)}
@@ -80,10 +84,10 @@ def _unseen(batches: list[Batch], reading: Reading, traceparent: str) -> Unseen 
     return None if reading.calls else "no_model_spans" if spans else "no_spans"
 
 
-def _trajectory(printed: Trajectory, traced: Trajectory, unseen: Unseen | None) -> Trajectory:
-    if printed.steps is not None and (not traced.steps or unseen == "unflushed"):
+def _trajectory(printed: Trajectory, traced: Trajectory, untraced: Untraced | None) -> Trajectory:
+    if printed.steps is not None and (not traced.steps or untraced == "unflushed"):
         return printed
-    if unseen in ("no_spans", "unflushed"):
+    if untraced in ("no_spans", "unflushed"):
         how = f"export all its spans to OTEL_EXPORTER_OTLP_ENDPOINT before it exits, or {printed.how_to_record}"
         return Trajectory(None, printed.final_output, how)
     hide = Redactor()

@@ -6,9 +6,10 @@ from typing import ClassVar, Literal
 from pydantic import PrivateAttr
 
 from otelcost.dialects.trajectory.model import Trajectory
-from otelcost.evals.attempt import Attempt, AttemptError
+from otelcost.evals.attempt import Attempt
 from otelcost.evals.cases import Case
 from otelcost.evals.endpoints import ChatRate
+from otelcost.evals.errors import AttemptError
 from otelcost.evals.readings import Reading, from_file, from_files
 from otelcost.evals.recordings import file_digest
 from otelcost.evals.spend import TARGET, Charge
@@ -31,9 +32,9 @@ class Trace(Target):
         path = attempt.case.trace or ""
         reading = self._read[path] = self._read.get(path) or from_file(path)
         if reading.calls is not None:
-            attempt.charge(Charge(TARGET, reading.calls, is_recorded=True, is_sampled=reading.is_sampled))
+            attempt.charge(Charge(TARGET, reading.calls, is_recorded=True, doubts=reading.doubts))
         if problems := reading.problems:  # the part that is lost may hold the very step that a rule forbids
-            attempt.unseen, attempt.problems = "unreadable", problems
+            attempt.untraced, attempt.problems = "unreadable", problems
             raise AttemptError(f"{problems[0].where}: {problems[0].message}")
-        attempt.unseen = "native" if reading.calls is None else None if reading.calls else "no_calls"
+        attempt.untraced = "native" if reading.calls is None else None if reading.calls else "no_calls"
         return reading.trajectory

@@ -9,10 +9,14 @@ from itertools import pairwise
 from math import ceil
 from typing import NamedTuple
 
+from otelcost.accounting.bill import Bill
+from otelcost.accounting.split import Split
+from otelcost.accounting.tally import NOTHING, UNBOUNDED
 from otelcost.core.money import Money, to_usd
-from otelcost.core.times import nanoseconds
-from otelcost.reports.build import NO_MODEL
-from otelcost.reports.page.digest import DAY, MOST_COLUMNS, SECOND, Digest, Split
+from otelcost.core.times import DAY, SECOND, nanoseconds
+from otelcost.reports.build import NO_MODEL, row_fields
+from otelcost.reports.model import Row
+from otelcost.reports.page.digest import MOST_COLUMNS, Digest
 from otelcost.reports.words import count
 
 OTHER_MODELS = "Other models"
@@ -32,9 +36,7 @@ class Slice(NamedTuple):
 class Column(NamedTuple):
     label: str
     tick: str  # empty for most, so that the ticks have room
-    usd: Decimal | None
-    calls: int
-    doubts: int
+    row: Row
     slices: list[Slice]
 
 
@@ -67,7 +69,7 @@ def moment(time: int) -> datetime:
     return datetime.fromtimestamp(0, UTC) + timedelta(seconds=time // SECOND)
 
 
-def timeline(digest: Digest, colours: dict[str, int]) -> Timeline | None:
+def timeline(digest: Digest, bill: Bill, colours: dict[str, int]) -> Timeline | None:
     """`colours` holds the models that are drawn on their own."""
     if not digest.first:
         return None
@@ -83,20 +85,18 @@ def timeline(digest: Digest, colours: dict[str, int]) -> Timeline | None:
     levels = max(ceil(max(columns.amounts.values(), default=0) / level), 1)
     step = digest.step
     starts = sorted({start_of(time) for time in range(digest.first - digest.first % step, digest.last + 1, step)})
-    every = ceil(len(starts) / _MOST_TICKS)
+    every, reach = ceil(len(starts) / _MOST_TICKS), bill.reach(())
     drawn = [
         Column(
             moment(start).strftime(long_form),
             "" if (at - every // 2) % every else moment(start).strftime(short_form),
-            to_usd(columns.amounts[start]) if start in columns.amounts else None,
-            columns.calls[start],
-            columns.doubts[start],
+            Row(**row_fields(columns.sum([start]) + (UNBOUNDED if reach.during(start, end - 1) else NOTHING))),
             [
                 Slice(name, colour, to_usd(amount), amount / (level * levels))
                 for (colour, name), amount in sorted((+stacks[start]).items())
             ],
         )
-        for at, start in enumerate(starts)
+        for at, (start, end) in enumerate(pairwise([*starts, digest.last + 1]))
     ]
     legend = sorted({(each.colour, each.name) for column in drawn for each in column.slices})
     return Timeline(
@@ -128,11 +128,12 @@ def _periods(digest: Digest) -> tuple[str, Callable[[int], int], str, str]:
     return "year", lambda time: nanoseconds(moment(time).replace(month=1, day=1)), "%Y", "%Y"
 
 
-def spread(traces: Split) -> Spread | None:
+def spread(traces: Split, bill: Bill) -> Spread | None:
     amounts = sorted(traces.amounts.values())
     if not amounts:
         return None
     number, total = len(amounts), sum(amounts)
+    doubted = traces.incomplete() | {doubt.trace_id for doubt in bill.doubts}
     figures = [
         (name, amounts[-(-number * percent // 100) - 1])
         for name, percent in (("Median", 50), ("90th percentile", 90), ("99th percentile", 99), ("Highest", 100))
@@ -140,7 +141,7 @@ def spread(traces: Split) -> Spread | None:
     figures.insert(1, ("Mean", total // number))
     return Spread(
         number,
-        len(traces.doubts.keys() & traces.amounts.keys()),
+        len(doubted & traces.amounts.keys()),
         len(traces.calls) - number,
         [(name, to_usd(amount)) for name, amount in figures],
         _bins(amounts),

@@ -8,8 +8,8 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from otelcost import __version__
 from otelcost.core.money import dollars
+from otelcost.core.version import VERSION
 from otelcost.reports import outline
 from otelcost.reports.words import clipped, count, printable
 
@@ -38,7 +38,7 @@ def _environment() -> Environment:
         keep_trailing_newline=True,
         auto_reload=False,
     )
-    environment.globals |= {"version": __version__, "policy": Markup(POLICY), "outline": outline, "zip": zip}
+    environment.globals |= {"version": VERSION, "policy": Markup(POLICY), "outline": outline, "zip": zip}
     environment.filters |= {
         "dollars": dollars,
         "exactly": "${:,f}".format,

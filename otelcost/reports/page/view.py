@@ -5,13 +5,17 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from otelcost.core.money import to_usd
+from otelcost.accounting.bill import Bill
+from otelcost.accounting.reach import Reach
+from otelcost.accounting.split import Split
+from otelcost.accounting.tally import NOTHING, total_of
+from otelcost.core.units import SIDE
 from otelcost.reports import items, outline
-from otelcost.reports.build import is_whole
+from otelcost.reports.build import cost_fields
 from otelcost.reports.explain_model import TraceTree
 from otelcost.reports.model import Cost, Report
 from otelcost.reports.page import charts, layout
-from otelcost.reports.page.digest import Digest, Split
+from otelcost.reports.page.digest import Digest
 
 RANGES = {
     "15m": "Last 15 minutes",
@@ -42,26 +46,28 @@ class Bar(NamedTuple):
     is_label: bool  # as against a stand-in such as (none)
     calls: int
     cost_usd: Decimal | None
+    low_usd: Decimal
+    high_usd: Decimal | None
     complete: bool
     is_rest: bool = False
 
 
 def render_page(
     report: Report,
+    bill: Bill,
     digest: Digest,
     *,
     trees: Sequence[TraceTree] = (),
     live: Live | None = None,
-    scope: Sequence[str] = (),
     template: str = "report.html",
     **context: Any,
 ) -> str:
-    """`trees` explain `digest.costliest_traces()`, and `scope` names the filters in force.
+    """`trees` explain `digest.costliest_traces()`.
 
     Another `template` may extend report.html, and is also given `context`.
     """
     cost, traces = report.cost, digest.traces
-    whole = is_whole(digest.tally, report.problems, cost.scaled_for_sampling_usd is not None)
+    of_traces = bill.reach(["trace"])
     paid = [each.model for each in cost.models if each.cost_usd]
     colours = {model: at for at, model in enumerate(paid[: charts.COLOURS - 1], 1)}
     explained = {tree.trace_id: tree for tree in trees}
@@ -69,19 +75,22 @@ def render_page(
         template,
         report=report,
         cost=cost,
-        scope=[*_period(digest), *scope],
+        scope=[*_period(digest), *map(str, bill.query.where)],
         live=live,
         ranges=RANGES,
         colours=colours,
         other_colour=charts.COLOURS,
-        timeline=charts.timeline(digest, colours),
-        spread=charts.spread(traces),
+        timeline=charts.timeline(digest, bill, colours),
+        spread=charts.spread(traces, bill),
         items=_items(cost),
+        tokens=[*SIDE, items.REPORTED],
         breakdowns={
-            key: _bars(split, whole) for key, split in digest.splits.items() if any(split.calls) and report.by != [key]
+            key: _bars(split, bill.reach([key]))
+            for key, split in digest.splits.items()
+            if any(split.calls) and report.by != [key]
         },
         unlabelled=[key for key, split in digest.splits.items() if not any(split.calls)],
-        traces=[(_bar(traces, each, whole), explained.get(each)) for each in digest.costliest_traces()],
+        traces=[(_bar(traces, each, of_traces), explained.get(each)) for each in digest.costliest_traces()],
         **context,
     )
 
@@ -102,19 +111,17 @@ def _items(cost: Cost) -> list[tuple[str, str, int, Decimal]]:
     return [(kind, label, counts[kind], amounts[kind]) for kind, label in items.KINDS.items() if kind in counts]
 
 
-def _bars(split: Split, whole: bool) -> list[Bar]:
+def _bars(split: Split, reach: Reach) -> list[Bar]:
     shown = split.costliest(_MOST_BARS)
-    bars = [_bar(split, value, whole) for value in shown]
-    if more := len(split.calls) - len(shown):
-
-        def rest(column: dict[Any, int]) -> int:
-            return sum(column.values()) - sum(column.get(value, 0) for value in shown)
-
-        usd = to_usd(rest(split.amounts)) if len(split.amounts) > len(shown) else None
-        bars.append(Bar(f"({more:,} more)", False, rest(split.calls), usd, whole and not rest(split.doubts), True))
+    bars = [_bar(split, value, reach) for value in shown]
+    if others := split.calls.keys() - shown:
+        rest = split.sum(others) + total_of(
+            () if reach.is_empty else (reach.applied((each,), NOTHING) for each in others)
+        )
+        bars.append(Bar(f"({len(others):,} more)", False, rest.calls, **cost_fields(rest), is_rest=True))
     return bars
 
 
-def _bar(split: Split, value: str | None, whole: bool) -> Bar:
-    usd = to_usd(split.amounts[value]) if value in split.amounts else None
-    return Bar(value or outline.NONE, bool(value), split.calls[value], usd, whole and not split.doubts[value])
+def _bar(split: Split, value: str | None, reach: Reach) -> Bar:
+    own = reach.applied((value,), split.sum([value]))
+    return Bar(value or outline.NONE, bool(value), own.calls, **cost_fields(own))

@@ -1,4 +1,4 @@
-"""Spans that cannot be matched by their input count: those with no counts, and unlinked outer spans.
+"""Spans that are matched by time, since no input count can match them: those with none, and unlinked outer spans.
 
 They join calls of their own resource, so this step can be split by resource.
 """
@@ -11,14 +11,18 @@ from typing import NamedTuple
 from zlib import crc32
 
 from otelcost.accounting.duplicates import IN_TIME_ORDER, join, merge_by_id, merge_overlapping
+from otelcost.accounting.losses import lost_spans
 from otelcost.accounting.merge import absorb, has_scope, ids_differ, is_counted, same_model
 from otelcost.core import traits
+from otelcost.core.doubts import Doubt
 from otelcost.core.observations import Call, Claim
+from otelcost.core.times import HOUR
 
 # A claim with none of these has counts of its own.
-MAYBE_LOOSE = traits.OUTER | traits.NO_USAGE | traits.GUESSED
+MAY_MATCH_BY_TIME = traits.OUTER | traits.NO_USAGE | traits.GUESSED
 
-_STREAM = traits.STREAM_REQUEST | traits.STREAM_LOG
+LONGEST_STREAM = HOUR
+STREAM = traits.STREAM_REQUEST | traits.STREAM_LOG
 _MOST_OPEN_STREAMS = 256
 _MOST_STEPS = 1024
 _RESOURCE_SLOTS = 13
@@ -26,8 +30,8 @@ _MOST_SLOTS = 1 << 18
 _MOST_INTERVALS = 1 << 15
 
 
-class Trail(NamedTuple):
-    """Enough about a loose span to tell which calls it might join."""
+class Interval(NamedTuple):
+    """Enough about such a span to tell which calls it might join."""
 
     resource: int
     scope: str
@@ -36,24 +40,24 @@ class Trail(NamedTuple):
     response_id: str
 
 
-def is_loose(call: Call) -> bool:
+def is_matched_by_time(call: Call) -> bool:
     return call.claim.traits & traits.OUTER != 0 or not is_counted(call.claim)
 
 
-def trail(call: Call) -> Trail:
-    return Trail(call.claim.resource, call.claim.scope, call.start, call.end, call.claim.response_id)
+def interval(call: Call) -> Interval:
+    return Interval(call.claim.resource, call.claim.scope, call.start, call.end, call.claim.response_id)
 
 
-class Vicinity:
-    """Tells which calls a loose span might join. All the others are final.
+class OverlapFilter:
+    """Tells which calls the spans of these intervals might join. All the others are final.
 
     It is sent with every share of the calls, so its size is bounded: it may hold a call needlessly, but misses none.
     """
 
-    def __init__(self, trails: Iterable[Trail]) -> None:
+    def __init__(self, spans: Iterable[Interval]) -> None:
         ids = []
         intervals: dict[tuple[int, str], list[tuple[int, int]]] = {}
-        for resource, scope, start, end, response_id in trails:
+        for resource, scope, start, end, response_id in spans:
             intervals.setdefault((resource % _RESOURCE_SLOTS, scope), []).append((start, end))
             ids += [response_id] if response_id else []
         self._id_slots = bytearray(min(32 * len(ids) + 1, _MOST_SLOTS))
@@ -69,13 +73,13 @@ class Vicinity:
             self._busy.setdefault(resource, []).append((scope, *coarse))
 
     def split(self, calls: list[Call]) -> tuple[list[Call], list[Call]]:
-        """The calls that are final, and those that a loose span may yet join."""
+        """The calls that are final, and those that such a span may yet join."""
         final: list[Call] = []
         held: list[Call] = []
         busy = self._busy
         for call in calls:
             claim = call.claim
-            if claim.traits & _STREAM or (busy and (self._shares_id(claim) or self._overlaps(call))):
+            if claim.traits & STREAM or (busy and (self._shares_id(claim) or self._overlaps(call))):
                 held.append(call)
             else:
                 final.append(call)
@@ -94,19 +98,24 @@ class Vicinity:
         return False
 
 
-def join_loose(calls: list[Call]) -> list[Call]:
-    """Resolve loose spans against each other and against the calls in their vicinity."""
+def join_by_time(calls: list[Call]) -> tuple[list[Call], list[Doubt]]:
+    """Resolve such spans against each other and against the calls that overlap them."""
     by_resource: dict[int, list[Call]] = {}
     for call in calls:
         by_resource.setdefault(call.claim.resource, []).append(call)
-    joined = []
+    joined: list[Call] = []
+    doubts: list[Doubt] = []
     for group in by_resource.values():
-        group = _drop_outer_spans(_join_stream_logs(sorted(group, key=IN_TIME_ORDER)))
+        group, lost = _drop_outer_spans(_join_stream_logs(sorted(group, key=IN_TIME_ORDER)))
+        doubts += lost
         group = merge_by_id(group, _one_is_blind)
         # Two spans without counts may each belong to a call with counts, so those pairs come first.
-        group = merge_overlapping(group, lambda one, other: _fits(one, other) and is_loose(one) != is_loose(other))
-        joined += merge_overlapping(group, _fits)
-    return joined
+        joined += merge_overlapping(merge_overlapping(group, _fits_a_counted_call), _fits)
+    return joined, doubts
+
+
+def _fits_a_counted_call(one: Call, other: Call) -> bool:
+    return is_matched_by_time(one) != is_matched_by_time(other) and _fits(one, other)
 
 
 def _one_is_blind(one: Call, other: Call) -> bool:
@@ -118,7 +127,7 @@ def _fits(one: Call, other: Call) -> bool:
     if (ours.traits ^ theirs.traits) & traits.FAILED:
         return False
     if is_counted(ours) and is_counted(theirs):
-        return (is_loose(one) or is_loose(other)) and ours.usage.input == theirs.usage.input
+        return (is_matched_by_time(one) or is_matched_by_time(other)) and ours.usage.input == theirs.usage.input
     # With no counts to compare, the model is all the evidence there is.
     return bool(ours.model and theirs.model) or bool(ours.traits & traits.FAILED)
 
@@ -131,7 +140,7 @@ def _join_stream_logs(calls: list[Call]) -> list[Call]:
     # A log that has merged with another scope's span starts when that span does, maybe before the request.
     for call in sorted(calls, key=lambda call: call.end if call.claim.traits & traits.STREAM_LOG else call.start):
         kept[id(call)] = call
-        role = call.claim.traits & _STREAM
+        role = call.claim.traits & STREAM
         if role == traits.STREAM_REQUEST:
             waiting.setdefault(call.trace_id, {})[id(call)] = anywhere[id(call)] = call
         elif role == traits.STREAM_LOG and (
@@ -147,6 +156,8 @@ def _join_stream_logs(calls: list[Call]) -> list[Call]:
 
 def _latest_request(requests: dict[int, Call], log: Call) -> Call | None:
     for request in islice(reversed(requests.values()), _MOST_OPEN_STREAMS):
+        if log.end - request.start > LONGEST_STREAM:
+            break
         ours, theirs = request.claim, log.claim
         counts_agree = _one_is_blind(request, log) or ours.usage.input == theirs.usage.input
         if counts_agree and same_model(ours, theirs) and not ids_differ(ours, theirs):
@@ -154,14 +165,15 @@ def _latest_request(requests: dict[int, Call], log: Call) -> Call | None:
     return None
 
 
-def _drop_outer_spans(calls: list[Call]) -> list[Call]:
+def _drop_outer_spans(calls: list[Call]) -> tuple[list[Call], list[Doubt]]:
     """Vercel's outer span repeats one inner span within its interval, or sums them, even with no parent ids."""
     outers = [call for call in calls if call.claim.traits & traits.OUTER and is_counted(call.claim)]
     if not outers:
-        return calls
-    inners = [call for call in calls if not is_loose(call)]
+        return calls, []
+    inners = [call for call in calls if not is_matched_by_time(call)]
     starts = [call.start for call in inners]
     gone: set[int] = set()
+    doubts = []
     for outer in outers:
         at = bisect_left(starts, outer.start)
         inside = [
@@ -175,15 +187,16 @@ def _drop_outer_spans(calls: list[Call]) -> list[Call]:
             join(twin, outer, "surrounds it with the same counts")
         elif inside and (seen := sum(call.claim.usage.input for call in inside)) < tokens:
             why = f"surrounds it and claims {tokens:,} input tokens where {seen:,} were found: spans were lost"
-            absorb(inside[0], _without_usage(outer, traits.LOST_SPANS), why)
+            doubts.append(lost_spans(outer, inside))
+            absorb(inside[0], _without_usage(outer), why)
         elif len(inside) > 1:
             absorb(inside[0], _without_usage(outer), "surrounds it and sums several calls")
         else:
             continue
         gone.add(id(outer))
-    return [call for call in calls if id(call) not in gone]
+    return [call for call in calls if id(call) not in gone], doubts
 
 
-def _without_usage(call: Call, doubts: int = 0) -> Call:
-    claim = Claim(call.claim.scope, call.claim.resource, traits.NO_USAGE | doubts)
+def _without_usage(call: Call) -> Call:
+    claim = Claim(call.claim.scope, call.claim.resource, traits.NO_USAGE)
     return Call(call.trace_id, call.span_id, call.start, call.end, claim, call.labels, call.threshold)

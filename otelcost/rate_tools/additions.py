@@ -15,15 +15,15 @@ from otelcost.rate_tools.survey import Kind
 
 
 @dataclass
-class Plan:
+class Additions:
     added: list[Match] = field(default_factory=list)
     unknown: dict[Kind, str] = field(default_factory=dict)  # with the reason
     declared: list[str] = field(default_factory=list)  # the user's entries that the traces use
 
 
-def plan(kinds: Iterable[Kind], declared: Sequence[Entry], catalog: Catalog) -> Plan:
+def additions_for(kinds: Iterable[Kind], declared: Sequence[Entry], catalog: Catalog) -> Additions:
     matcher = Matcher(declared)
-    result = Plan()
+    result = Additions()
     families: dict[str, dict[Kind, Match]] = defaultdict(dict)  # names of different families never meet
     for kind in sorted(kinds, key=lambda kind: (len(spellings(*kind)[0]), kind)):
         own = matcher.find(*kind)

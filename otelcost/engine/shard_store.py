@@ -9,7 +9,7 @@ from otelcost.core.errors import OtelcostError
 from otelcost.engine.shards import Shards
 
 
-class Shelf:
+class ShardStore:
     """Holds `room` bytes in memory, and the rest in a temporary file."""
 
     def __init__(self, shards: int, room: int) -> None:

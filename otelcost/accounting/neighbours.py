@@ -1,0 +1,106 @@
+"""An index of calls that finds, for any call, all those that a counting rule could join it with."""
+
+from bisect import bisect_left, insort
+from collections.abc import Hashable, Iterator
+from itertools import count
+from typing import Generic, NamedTuple, TypeVar
+
+from otelcost.accounting.duplicates import is_proof
+from otelcost.accounting.merge import ids_differ, same_model
+from otelcost.accounting.overlaps import LONGEST_STREAM, MAY_MATCH_BY_TIME, STREAM, is_matched_by_time
+from otelcost.core import traits
+from otelcost.core.observations import Call, Claim
+
+K = TypeVar("K", bound=Hashable)
+
+_NO_COUNT, _ANY_COUNT, _STREAMS = -1, -2, -3
+
+
+class _Entry(NamedTuple):
+    end: int
+    serial: int
+    start: int
+    claim: Claim
+    size: int  # its input count, or _NO_COUNT
+    key: Hashable
+
+
+class _Timeline:
+    """Entries by when they end, which is about the order in which they arrive."""
+
+    __slots__ = ("entries", "longest")
+
+    def __init__(self) -> None:
+        self.entries: list[_Entry] = []
+        self.longest = 0
+
+    def during(self, start: int, end: int) -> list[_Entry]:
+        entries = self.entries
+        near = entries[bisect_left(entries, (start,)) : bisect_left(entries, (end + self.longest + 1,))]
+        return [entry for entry in near if entry.start <= end]
+
+
+class Neighbours(Generic[K]):
+    def __init__(self) -> None:
+        self._serials = count()
+        self._entries: dict[K, tuple[Call, int, list[tuple[_Timeline, _Entry]]]] = {}
+        self._by_id: dict[str, dict[int, dict[K, None]]] = {}  # then by size
+        self._timelines: dict[tuple[int, int], dict[Hashable, _Timeline]] = {}  # by resource and size, then by scope
+
+    def put(self, key: K, call: Call, is_merged_away: bool = False) -> None:
+        """A span that has been merged into another no longer waits for the other half of its stream."""
+        claim, stream = call.claim, 0 if is_merged_away else call.claim.traits & STREAM
+        if known := self._entries.get(key):
+            if known[1] == stream and (known[0].start, known[0].end, known[0].claim) == (call.start, call.end, claim):
+                return
+            self.drop(key)
+        size = _size(call)
+        entry = _Entry(max(call.start, call.end), next(self._serials), min(call.start, call.end), claim, size, key)
+        places = [self._insert(size, claim.scope, entry), self._insert(_ANY_COUNT, claim.scope, entry)]
+        if stream:
+            waits = LONGEST_STREAM if stream == traits.STREAM_REQUEST else 0
+            places.append(self._insert(_STREAMS, stream, entry._replace(end=entry.end + waits)))
+        if claim.response_id and is_proof(claim.response_id):
+            self._by_id.setdefault(claim.response_id, {}).setdefault(size, {})[key] = None
+        self._entries[key] = call, stream, places
+
+    def drop(self, key: K) -> None:
+        if known := self._entries.pop(key, None):
+            call, _, places = known
+            for timeline, entry in places:
+                del timeline.entries[bisect_left(timeline.entries, entry[:2])]
+            self._by_id.get(call.claim.response_id, {}).get(_size(call), {}).pop(key, None)
+
+    def near(self, call: Call) -> Iterator[K]:
+        claim, size = call.claim, _size(call)
+        start, end = min(call.start, call.end), max(call.start, call.end)
+        if by_size := self._by_id.get(claim.response_id):
+            for each in by_size if size == _NO_COUNT else (size, _NO_COUNT):
+                yield from by_size.get(each, ())
+        for each in (_ANY_COUNT,) if size == _NO_COUNT else (size, _NO_COUNT):
+            for scope, timeline in self._timelines.get((claim.resource, each), {}).items():
+                if scope != claim.scope:
+                    yield from (entry.key for entry in timeline.during(start, end) if _may_join(claim, size, entry))  # type: ignore[misc]
+        if claim.traits & STREAM:
+            end += LONGEST_STREAM if claim.traits & traits.STREAM_REQUEST else 0
+            for timeline in self._timelines.get((claim.resource, _STREAMS), {}).values():
+                yield from (entry.key for entry in timeline.during(start, end))  # type: ignore[misc]
+
+    def _insert(self, size: int, scope: Hashable, entry: _Entry) -> tuple[_Timeline, _Entry]:
+        timelines = self._timelines.setdefault((entry.claim.resource, size), {})
+        timeline = timelines.get(scope) or timelines.setdefault(scope, _Timeline())
+        insort(timeline.entries, entry)
+        timeline.longest = max(timeline.longest, entry.end - entry.start)
+        return timeline, entry
+
+
+def _size(call: Call) -> int:
+    return _NO_COUNT if call.claim.traits & MAY_MATCH_BY_TIME and is_matched_by_time(call) else call.claim.usage.input
+
+
+def _may_join(claim: Claim, size: int, entry: _Entry) -> bool:
+    """A quick test that spares most of a crowd. It need not be exact, so long as it lets every real pair through."""
+    other = entry.claim
+    if (claim.traits | other.traits) & traits.OUTER:
+        return True
+    return not ids_differ(claim, other) and (size == entry.size != _NO_COUNT or same_model(claim, other))

@@ -1,0 +1,116 @@
+"""The calls of one whole trace: each span with a claim goes below the nearest other, and is judged in its turn."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from operator import attrgetter
+
+from msgspec import Struct
+
+from otelcost.accounting.losses import Shortfall
+from otelcost.accounting.tree import CycleError, Owner, Tree, build_tree, cut_cycles, inherited_labels, owner_of
+from otelcost.accounting.wrappers import Judgement, judge
+from otelcost.core import traits
+from otelcost.core.observations import Call, Claim, Labels, Observation
+
+IN_START_ORDER = attrgetter("start", "span_id")
+START = attrgetter("start")
+MOST_ADOPTERS = 64
+
+
+class TraceCalls(Struct, gc=False):
+    calls: list[Call]  # copies that are not nested are still apart
+    shortfalls: Sequence[Shortfall] = ()
+    judgements: dict[str, Judgement] | None = None  # by span id
+
+
+def calls_in_trace(trace_id: str, observations: list[Observation]) -> TraceCalls:
+    tree = build_tree(observations)
+    try:
+        return _calls_in_tree(trace_id, tree)
+    except CycleError:
+        cut_cycles(tree)
+        return _calls_in_tree(trace_id, tree)
+
+
+def as_call(trace_id: str, seen: Observation, labels: Labels | None) -> Call:
+    """A span with a claim, and the labels that are in force at it."""
+    claim: Claim = seen.claim  # type: ignore[assignment]
+    if claim.resource_labels:
+        labels = claim.resource_labels | labels if labels else claim.resource_labels
+    return Call(trace_id, seen.span_id, seen.start, seen.end, claim, labels, seen.threshold)
+
+
+def is_agent(seen: Observation) -> bool:
+    return seen.claim is not None and seen.claim.traits & traits.SUM != 0
+
+
+def is_orphan(seen: Observation, tree: Tree) -> bool:
+    return bool(seen.parent_id) and seen.parent_id not in tree and not is_agent(seen)
+
+
+def adopter(orphan: Observation, agents: list[Observation]) -> Observation | None:
+    """A call whose parent was lost still belongs to the agent around it. `agents` are roots, in start order."""
+    begun = bisect_right(agents, orphan.start, key=START)
+    for agent in reversed(agents[max(begun - MOST_ADOPTERS, 0) : begun]):
+        if orphan.start < orphan.end <= agent.end:
+            # With the agent's own parent missing too, the two may just be siblings.
+            return None if agent.parent_id == orphan.parent_id else agent
+    return None
+
+
+def _calls_in_tree(trace_id: str, tree: Tree) -> TraceCalls:
+    claimants = []
+    has_labels = False
+    for seen in tree.values():
+        if seen.claim is not None:
+            claimants.append(seen)
+        if seen.labels is not None:
+            has_labels = True
+    claimants.sort(key=IN_START_ORDER)
+    inherited = inherited_labels(tree, claimants) if has_labels else None
+
+    roots: list[Observation] = []
+    children: dict[str, list[tuple[Observation, bool]]] = {}
+    calls: dict[str, Call] = {}
+    owners: dict[str, Owner] = {}
+    for seen in claimants:
+        calls[seen.span_id] = as_call(trace_id, seen, inherited[seen.span_id] if inherited else None)
+        owner, is_behind_tool = tree.get(seen.parent_id), False
+        if owner is not None and owner.claim is None:
+            owner, is_behind_tool = owner_of(tree, owner, owners) if owner.parent_id else (None, False)
+        if owner is None:
+            roots.append(seen)
+        elif owner.span_id in children:
+            children[owner.span_id].append((seen, is_behind_tool or seen.is_tool))
+        else:
+            children[owner.span_id] = [(seen, is_behind_tool or seen.is_tool)]
+    if len(roots) > 1 and (agents := list(filter(is_agent, roots))):
+        adopted = {seen.span_id: agent for seen in roots if is_orphan(seen, tree) and (agent := adopter(seen, agents))}
+        for span_id, agent in adopted.items():
+            children.setdefault(agent.span_id, []).append((tree[span_id], False))
+        for span_id in {agent.span_id for agent in adopted.values()}:
+            children[span_id].sort(key=lambda child: IN_START_ORDER(child[0]))
+        roots = [seen for seen in roots if seen.span_id not in adopted]
+    if not children:
+        return TraceCalls(list(calls.values()))
+
+    parents_first = [seen.span_id for seen in roots if seen.span_id in children]
+    if len(children) > len(parents_first):
+        for span_id in parents_first:  # grows as it goes
+            parents_first += [seen.span_id for seen, _ in children[span_id] if seen.span_id in children]
+        if len(children) > len(parents_first):
+            raise CycleError
+
+    final: list[Call] = []
+    shortfalls = []
+    judged: dict[str, Judgement] = {}
+    for span_id in reversed(parents_first):
+        below = [(judged.get(seen.span_id) or calls[seen.span_id], behind) for seen, behind in children[span_id]]
+        judged[span_id] = judgement = judge(calls[span_id], below)
+        final += judgement.final
+        if judgement.shortfall:
+            shortfalls.append(judgement.shortfall)
+    for seen in roots:
+        if call := judged[seen.span_id].call if seen.span_id in judged else calls[seen.span_id]:
+            final.append(call)
+    return TraceCalls(final, shortfalls, judged)
