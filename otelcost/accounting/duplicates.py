@@ -65,16 +65,18 @@ def merge_by_id(calls: list[Call], fits: Callable[[Call, Call], bool]) -> list[C
             merged += group
             continue
         # A mock may give every response the same id, so copies are sought among like counts only.
-        kept: dict[int, list[Call]] = {}
+        of_size: dict[int, list[Call]] = {}
+        kept: list[Call] = []
         for call in sorted(group, key=lambda call: (not is_counted(call.claim), IN_TIME_ORDER(call))):
-            tokens = call.claim.usage.input if is_counted(call.claim) else next(iter(kept), 0)
-            alike = kept.setdefault(tokens, [])
+            alike = of_size.setdefault(call.claim.usage.input, []) if is_counted(call.claim) else kept
             rivals = islice(alike, _MOST_RIVALS)
             if twin := next((each for each in rivals if same_model(each.claim, call.claim) and fits(each, call)), None):
                 absorb(twin, call, "has the same response id")
-            else:
+                continue
+            kept.append(call)
+            if alike is not kept:
                 alike.append(call)
-                merged.append(call)
+        merged += kept
     return merged
 
 

@@ -6,11 +6,13 @@ from collections.abc import Hashable, Iterable
 from otelcost.accounting.bill import Bill
 from otelcost.accounting.query import Query
 from otelcost.accounting.tally import NOTHING, Sum, Tally, accumulate, total_of
-from otelcost.core.doubts import Doubt
+from otelcost.core.doubts import OF_A_CASE, Doubt
 from otelcost.core.money import Money
 from otelcost.core.observations import Call
 from otelcost.evals.attempt import Attempt
 from otelcost.evals.spend import TARGET
+
+NATIVE = OF_A_CASE + "native"
 
 
 class SuiteBill:
@@ -55,6 +57,10 @@ class SuiteBill:
 
     def bill(self) -> Bill:
         return Bill(self.tally, sorted(self.doubts), Query(("role",)))
+
+    def budgeted(self) -> Sum:
+        """What the budget covers. The run pays nothing for a native trajectory, and that can never show a cost."""
+        return Bill(self.tally, [doubt for doubt in self.doubts if doubt.kind != NATIVE]).total
 
 
 def _identity(call: Call, attempt: Attempt) -> Hashable:

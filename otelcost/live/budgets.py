@@ -104,6 +104,7 @@ class BudgetWatch:
         )
         self._raised = {period: ids for period, ids in self._raised.items() if str(period) >= previous}
         self._set_doubts(self._doubts)
+        self._changed.update(key for key in self._sums if key[0] == current)
 
     def add(self, change: Change) -> None:
         for sums, choose in ((self._sums, self._own), (self._strays, self._stray)):
@@ -119,7 +120,7 @@ class BudgetWatch:
         """The crossings that this watch has not yet given."""
         changed, self._changed = self._changed | self._in_doubt_since.keys(), set()
         found = []
-        for key in sorted(changed, key=str):
+        for key in sorted((key for key in changed if str(key[0]) <= self._current), key=str):
             raised, budget = self._raised.setdefault(key[0], set()), self._budget
             for kind, level in self._crossings(key, now):
                 subject = (budget.name, budget.by, key[1:], key[0], self._limit.amount, kind, level and float(level))

@@ -84,7 +84,9 @@ class Untraced(NamedTuple):
 
 
 UNTRACED = {
-    "native": Untraced("a native trajectory, which records no model calls", "Give it a trace, to have its cost."),
+    "native": Untraced(
+        "a native trajectory, which records no model calls", "Its cost is in neither the total nor the budget."
+    ),
     "no_calls": Untraced("a trace with no model calls", "Instrument the agent's model client."),
     "http": Untraced("an http target, whose spend cannot be seen", "Run `otelcost analyze` on that service's traces."),
     "no_spans": Untraced(

@@ -70,9 +70,7 @@ def test_the_request_supplies_the_region_that_the_reply_drops():
         ("gpt-oss-120b", "", "depends on the host"),
         ("openai/gpt-oss-120b", "openai", "depends on the host"),
         ("google/gemma-3-27b-it", "openai", "depends on the host"),
-        ("sonar", "perplexity", "requests_kcount"),
-        ("gemini-2.5-flash-image", "gcp.gemini", "output_image_mtok"),
-        ("whisper-1", "openai", "audio_hours"),
+        ("mistral-ocr-latest", "mistral", "input_document_kpages"),
         ("davinci", "azure.ai.openai", "no output price"),
         ("gemma-3", "gcp.gemini", "no input or output price"),
     ],
@@ -90,6 +88,34 @@ def test_what_cannot_be_known_is_unpriced_with_the_reason(model, provider, why):
 def test_a_new_model_does_not_take_an_older_price(model, host):
     assert genai_prices.calc_price(genai_prices.Usage(input_tokens=9), model, provider_id=host).total_price > 0
     assert outcome(pricer(catalog=True), call(model, provider=MAIN_HOSTS[host])) is Reason.NO_RATE
+
+
+@pytest.mark.parametrize(
+    ("model", "provider", "counts", "theirs"),
+    [
+        ("whisper-1", "openai", {"seconds": 90}, {"audio_seconds": 90}),
+        ("whisper-large-v3", "groq", {"seconds": 7200}, {"audio_seconds": 7200}),
+        ("tts-1", "openai", {"characters": 4000}, {"input_characters": 4000}),
+        ("sonar", "perplexity", {"input": 900, "output": 70}, {"input_tokens": 900, "output_tokens": 70}),
+        (
+            "gemini-2.5-flash-image",
+            "gcp.gemini",
+            {"input": 20, "output": 1300, "image_output": 1290},
+            {"input_tokens": 20, "output_tokens": 1300, "output_image_tokens": 1290},
+        ),
+        (
+            "gpt-image-1",
+            "openai",
+            {"input": 500, "image_input": 400, "output": 4000},
+            {"input_tokens": 500, "input_image_tokens": 400, "output_tokens": 4000},
+        ),
+    ],
+)
+def test_other_units_have_their_list_price(model, provider, counts, theirs):
+    host = provider.replace("gcp.gemini", "google")
+    listed = genai_prices.calc_price(genai_prices.Usage(**theirs), model, provider_id=host).total_price
+    assert abs(outcome(pricer(catalog=True), call(model, provider=provider, **counts)) - listed) < Decimal("1e-12")
+    assert listed > 0
 
 
 def test_any_declared_rate_outranks_the_catalogue():
@@ -165,6 +191,8 @@ def test_the_formula_agrees_with_genai_prices():
             assert prices.input_audio_mtok is None or prices.output_audio_mtok is None, case
         elif ours is Reason.NO_SEARCH_RATE:  # they charge nothing
             assert prices.web_searches_kcount is None, case
+        elif ours is Reason.NO_UNIT_COUNT:  # they take a missing count for 0
+            assert prices.audio_hours or prices.input_mchars, case
         elif ours is Reason.NO_TIER_RATE:  # they charge the standard price, before the tier's price is known
             assert prices == model.get_prices(at), case
         elif ours is Reason.NO_RATE:

@@ -3,10 +3,10 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from msgspec.structs import astuple
 
 from otelcost.core import traits
-from otelcost.core.usage import Usage
+from otelcost.core.units import UNIT
+from otelcost.core.usage import Usage, own_counts
 from otelcost.dialects.counts import CACHE, REASONING, normalise
 from otelcost.dialects.provider_usage import read_usage
 
@@ -43,7 +43,7 @@ OBJECTS = {
             },
             "output_tokens_details": {"reasoning_tokens": 40},
         },
-        Usage(1000, 100, 200, 100, 40, 30),
+        Usage(1000, 100, 200, 100, 40, cache_write_12h=30),
     ),
     "Anthropic": (
         CLAUDE
@@ -97,7 +97,7 @@ OBJECTS = {
 def test_counts(name):
     given_usage, expected = OBJECTS[name]
     metered = read_usage(given_usage)
-    assert (metered.usage, metered.traits) == (expected, 0)
+    assert (metered.usage, metered.traits & ~traits.STATED) == (expected, 0)
 
 
 @pytest.mark.parametrize(
@@ -140,10 +140,13 @@ def test_anything_else_is_no_usage_object(other):
     assert read_usage(other) is None
 
 
-@given(st.tuples(*[st.none() | st.integers(0, 50)] * 11), st.sampled_from([0, CACHE, REASONING, CACHE | REASONING]))
+@given(
+    st.fixed_dictionaries({name: st.none() | st.integers(0, 50) for name in (*UNIT, "total")}),
+    st.sampled_from([0, CACHE, REASONING, CACHE | REASONING]),
+)
 def test_no_part_exceeds_its_whole_and_no_count_shrinks(counts, excluded):
-    usage, _ = normalise(counts, excluded)
-    assert min(astuple(usage)) >= 0
-    assert usage.input >= max(usage.cache_read + usage.cache_write, counts[0] or 0)
-    assert usage.output >= max(usage.reasoning + usage.audio_output, counts[1] or 0)
+    usage, _ = normalise(excluded, **counts)
+    assert min(own_counts(usage).values()) >= 0
+    assert usage.input >= max(usage.cache_read + usage.cache_write, counts["input"] or 0)
+    assert usage.output >= max(usage.reasoning + usage.audio_output, counts["output"] or 0)
     assert usage.cache_write >= usage.cache_write_1h

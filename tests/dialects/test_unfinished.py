@@ -91,7 +91,7 @@ def test_openrouters_charge_through_litellm_is_reported():
 
 
 def test_a_streamed_invoke_model_is_noted_for_its_missing_cache():
-    assert any("Cache counts can be missing" in note for note in captured("openllmetry-bedrock").notes)
+    assert any("cache counts can be missing" in note for note in captured("openllmetry-bedrock").notes)
 
 
 def test_a_streamed_generation_takes_its_cache_count_from_the_response():

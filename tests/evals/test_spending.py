@@ -1,6 +1,7 @@
 """The budget, trials, resuming, recordings and the dry run."""
 
 import json
+import shlex
 import signal
 import subprocess
 import threading
@@ -12,8 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import otelcost
+from tests.support import evals, spans
 from tests.support.evals import answering, grading, judge, model, questions, report, run, statuses, traced, write_suite
 from tests.support.provider import CONFIG, GPT, JUDGE, UNLISTED, Reply
+from tests.support.serving import EXPORTING
 from tests.support.tools import COMMAND
 
 ANSWER, VERDICT = Decimal("0.00021"), Decimal("0.0035")  # what one call of each costs
@@ -239,3 +242,55 @@ def test_resume_says_what_the_attempts_that_it_leaves_out_had_cost(provider):
     assert run("--format", "json", "-o", "run.json").exit_code == 1
     provider.answer = grading
     assert report("--resume", "run.json")["notes"][0].endswith("did not finish: 2, at $0.0074.")
+
+
+HIDDEN = {"gen_ai.usage.raw": '{"input_tokens": 220, "output_tokens": 48, "iterations": [{"type": "compaction"}]}'}
+
+
+@pytest.mark.parametrize(
+    ("call", "passes"),
+    [
+        (spans.chat(220, 48, more=HIDDEN), ""),
+        (spans.chat(220, 48, more=HIDDEN | {"gen_ai.usage.cost": 0.1}), "max_usd"),
+        (spans.chat(None, None, more={"gen_ai.usage.cost": 0.1}), "max_usd max_calls"),
+        (spans.agent(220, 48), "max_usd max_tokens"),
+        (spans.chat(220, 48, more={"gen_ai.usage.cache_write.input_tokens": 99}), "max_usd max_tokens max_calls"),
+    ],
+)
+def test_the_cost_scorer_passes_only_the_limits_that_the_spans_can_verify(call, passes):
+    case = evals.traced("run", call)
+    for limit in ("max_usd", "max_tokens", "max_calls"):
+        reason = evals.reasons(case, {"type": "cost", limit: 1000})
+        assert ("cannot be checked" in reason) != (limit in passes), limit
+
+
+@pytest.mark.parametrize("options", [{}, {"trials": 3}])
+def test_a_trace_that_several_cases_name_is_billed_once(options):
+    one, copy = evals.traced("one", call := evals.answering()), evals.traced("copy", call, evals.answering())
+    nameless = [evals.traced(name, evals.answering(traceId="", spanId="")) for name in "ab"]
+    each = Decimal("0.0001648")
+    cases = [one, one | {"id": "again"}, copy, *nameless, nameless[0] | {"id": "c"}]
+    evals.write_suite(cases, budget_usd=float(each * 5), **options)
+    found = evals.report()
+    assert (found["cost"]["calls"], found["cost"]["total_usd"], found["budget"]["spent_usd"]) == (4, 4 * each, 4 * each)
+    assert found["summary"]["cost_usd"] == evals.report("--dry")["targets"][0]["forecast_usd"] == 4 * each
+
+
+@pytest.mark.parametrize(("kind", "code"), [("native", 0), ("no_calls", 1)])
+def test_a_case_whose_cost_is_unknown_leaves_the_total_incomplete(kind, code):
+    unknown = (
+        evals.native() if kind == "native" else evals.traced("bare", spans.span(attributes={"output.value": "ok"}))
+    )
+    evals.write_suite([evals.traced("run", evals.answering()), unknown], budget_usd=1)
+    found = evals.report(code=code)
+    assert [gap["kind"] for gap in found["gaps"]] == [f"unseen_{kind}"]
+    assert {row["high_usd"] for row in (found["cost"], found["summary"], *found["cost"]["models"])} == {None}
+    assert ">Complete<" not in evals.run("--format", "html").stdout
+
+
+def test_a_killed_command_leaves_every_row_incomplete():
+    command = f"{shlex.join([*EXPORTING, 'http', '2'])}; kill -9 $$"
+    evals.write_suite(evals.questions(1), target={"type": "shell", "cmd": command, "cost": evals.RATE})
+    found = evals.report(code=1)
+    assert found["cost"]["calls"] == 2
+    assert {row["complete"] for row in (found["cost"], *found["cost"]["models"], *found["groups"])} == {False}

@@ -191,7 +191,7 @@ def test_a_malformed_span_loses_only_itself(name):
         ({"schema": "otelcost.explain.v1", "spans": [{"span_id": "a", "name": "b", "end": 1}]}, "schema"),
         ({"batches": [{"loss": 0.1}]}, "batches"),
         (b"model,tokens\ngpt-4o,5\n", "text that starts 'model,tokens"),
-        (b"PK\x03\x04\x00\x00\x01\x02\x03", "binary data"),
+        (b"7z\xbc\xaf\x00\x00\x01\x02\x03", "binary data"),
     ],
 )
 def test_what_is_no_trace_is_described_beside_what_is_accepted(content, found):

@@ -49,9 +49,7 @@ def test_the_public_names():
 
 def test_importing_the_package_loads_no_library():
     source = "import sys; before = set(sys.modules); import otelcost; print(*set(sys.modules) - before)"
-    assert {name for name in program(source).split() if name.split(".")[0] not in sys.stdlib_module_names} == {
-        "otelcost"
-    }
+    assert {name.split(".")[0] for name in program(source).split()} - sys.stdlib_module_names == {"otelcost"}
 
 
 @pytest.mark.parametrize("variables", [{"OTEL_SDK_DISABLED": "true"}, {"OTEL_TRACES_SAMPLER": "always_off"}])

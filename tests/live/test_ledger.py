@@ -23,7 +23,7 @@ from tests.support.ledgers import CAPTURES, deliveries, row_of, write_ledger
 from tests.support.spans import RATES, T0, chat, read_spans, write
 from tests.support.tools import RATES_FILE, cli
 
-# Format 1. To store another field, raise rows.FORMAT, and keep reading this.
+# Format 2. To store another field, raise rows.FORMAT, and keep reading this.
 USAGE = {
     "input": 100,
     "output": 90,
@@ -34,7 +34,7 @@ USAGE = {
     "audio_input": 6,
     "audio_cache_read": 5,
     "audio_output": 4,
-    "searches": 3,
+    "web_search": 3,
 }
 CLAIM = {
     "scope": "s",
@@ -63,18 +63,20 @@ OBSERVATION = {
     "idle_model": "i",
     "is_free": False,
 }
-STORED = b"""{"t":[["1","2","n",3,4,true,\
-["s",1,2,"m","rm","p",[100,90,20,19,8,7,6,5,4,3],"id","t",0.5,{"a":"b"},["u"]],\
-{"c":"d"},5,"i",false]]}"""
+STORED = b"""[2,{"t":[["1","2","n",3,4,true,\
+["s",1,2,"m","rm","p",\
+{"input":100,"output":90,"cache_read":20,"cache_write":19,"reasoning":8,"cache_write_1h":7,\
+"audio_input":6,"audio_cache_read":5,"audio_output":4,"web_search":3},"id","t",0.5,{"a":"b"},["u"]],\
+{"c":"d"},5,"i",false]]}]"""
 
 
 def test_the_stored_form_is_pinned():
     traces = {"t": [Observation(**OBSERVATION | {"claim": Claim(**CLAIM | {"usage": Usage(**USAGE)})})]}
     plain = msgspec.msgpack.encode(json.loads(STORED))
-    assert rows.FORMAT == 1
-    assert zstandard.decompress(rows.pack(traces, ()).data) == plain
+    assert rows.FORMAT == 2
+    assert msgspec.msgpack.decode(zstandard.decompress(rows.pack(traces, ()).data)) == json.loads(STORED)
     assert rows.unpack(zstandard.compress(plain)) == traces
-    for struct, stored in ((Observation, OBSERVATION), (Claim, CLAIM), (Usage, USAGE)):
+    for struct, stored in ((Observation, OBSERVATION), (Claim, CLAIM)):
         assert struct.__struct_fields__ == tuple(stored), "the ledger would lose a field: see ledger/rows.py"
 
 
@@ -171,4 +173,4 @@ def test_retention_deletes_only_what_arrived_before(tmp_path):
             assert sum(writer.prune(time.time() - 500)) == 1
         assert db.execute("SELECT batch FROM traces").fetchall() == [(2,)]
     with LedgerReader(ledger) as reader:
-        assert list(reader.traces({f"{1:032x}", f"{2:032x}"}, 9)) == [f"{2:032x}"]
+        assert [list(part) for _, _, part in reader.history({f"{1:032x}", f"{2:032x}"}, 9)] == [[f"{2:032x}"]]

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from msgspec.structs import asdict
 
 from otelcost.core import traits
-from otelcost.core.usage import consistent, total
-from otelcost.pricing.formula import quantities
+from otelcost.core.units import SIDE
+from otelcost.core.usage import consistent, own_counts, total
 from otelcost.pricing.pricer import Reason
 from tests.support.rates import MILLION, call, outcome, pricer, rate
 
@@ -25,7 +25,7 @@ FULL = rate(
     long_context=rate(6, "22.5", above=2 * M),
     tiers={"batch": rate("1.5", "7.5"), "Priority": rate(6, 30, cache_read="0.3")},
 )
-usages = st.lists(st.integers(0, 3 * M), min_size=10, max_size=10).map(lambda counts: consistent(*counts))
+usages = st.fixed_dictionaries({unit: st.integers(0, 3 * M) for unit in (*SIDE, "web_search")}).map(consistent)
 
 
 def cost(entry, **details):
@@ -138,9 +138,9 @@ def test_a_daily_window_may_run_past_midnight():
 
 @given(usages)
 def test_the_buckets_hold_every_token_once(usage):
-    *tokens, searches = quantities(usage)
-    assert min(tokens) >= 0
-    assert (sum(tokens), searches) == (usage.input + usage.output, usage.web_search)
+    own = own_counts(usage)
+    assert min(own.values()) >= 0
+    assert (sum(own[unit] for unit in SIDE), own["web_search"]) == (usage.input + usage.output, usage.web_search)
 
 
 @given(st.lists(usages, min_size=1, max_size=5))

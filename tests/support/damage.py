@@ -36,7 +36,7 @@ def read(content):
                 attributes.get(key)
     # Observations cross between processes like this, so each field must have its declared type.
     traces = msgspec.msgpack.decode(msgspec.msgpack.encode(_OBSERVER.observe(batches)), type=Traces)
-    return sum(len(batch.spans) for batch in batches), resolve(traces), bool(log.fault_count or not log.records)
+    return sum(len(batch.spans) for batch in batches), resolve(traces).calls, bool(log.fault_count or not log.records)
 
 
 def ends_between_records(name, size):

@@ -103,11 +103,13 @@ class Server:
     def report(self, query=""):
         return json.loads(fetch(f"{self.url}/api/report?{query}").body)
 
+    def samples(self, name):
+        families = text_string_to_metric_families(fetch(f"{self.url}/metrics").body.decode())
+        return [each for family in families for each in family.samples if each.name == name]
+
     def metric(self, name, **labels):
         """The sum of the series that have these labels, or None if there are none."""
-        families = text_string_to_metric_families(fetch(f"{self.url}/metrics").body.decode())
-        samples = [each for family in families for each in family.samples if each.name == name]
-        values = [each.value for each in samples if labels.items() <= each.labels.items()]
+        values = [each.value for each in self.samples(name) if labels.items() <= each.labels.items()]
         return sum(values) if values else None
 
 

@@ -84,7 +84,7 @@ def command(
     if output or form != "table":
         from otelcost.evals.reports.wording import last_line
 
-        for line in (*(f"gate failed: {failure}" for failure in report.failures), last_line(report.summary)):
+        for line in (*(f"gate failed: {failure}" for failure in report.failures), last_line(report)):
             complain(line)
     context.exit(0 if report.passed else 1)
 

@@ -43,7 +43,7 @@ def arm_result(plan: Plan, arm: Arm) -> ArmResult:
         name=arm.name,
         cost_per_pass_usd=round(usd / passed, 12) if usd is not None and passed else None,
         gates=[verdicts.check_gate(gate, arm.attempts, summary["pass_rate"]) for gate in plan.suite.run.gates],
-        budget=plan.limit and check_budget(bill.bill().total, plan.limit, halt=arm.halt, rows=rows),
+        budget=plan.limit and check_budget(bill.budgeted(), plan.limit, halt=arm.halt, rows=rows),
         halted=arm.halt,
         **summary,
     )

@@ -25,7 +25,7 @@ def render(report: EvalReport) -> str:
         suite = SubElement(root, "testsuite", name="run")
         for failure in report.failures:
             _fail(SubElement(suite, "testcase", name=_text(failure), classname="run"), "gate", [failure])
-    said = [wording.last_line(report.summary), *wording.spend_lines(report), *wording.held(report)]
+    said = [wording.last_line(report), *wording.spend_lines(report), *wording.held(report)]
     said += [*(f"{gap.message} {gap.fix}" for gap in report.gaps), *report.notes]
     SubElement(root[0], "system-out").text = "\n".join(map(_text, said))
     for element in (*root, root):

@@ -14,7 +14,7 @@ def render(report: EvalReport) -> str:
     failed = [case for case in report.cases if case.status == "failed"]
     reasons = bullets(f"{wording.name(report, case)}: {reason}" for case in failed for reason in case.reasons)
     parts = [
-        f"**{'Passed' if report.passed else 'Failed'}:** {escape(wording.last_line(report.summary))}",
+        f"**{'Passed' if report.passed else 'Failed'}:** {escape(wording.last_line(report))}",
         bullets(
             [*(f"FAILED, {each}" for each in report.failures), *wording.spend_lines(report), *wording.held(report)]
         ),

@@ -28,7 +28,7 @@ def render(report: EvalReport, width: int = 80, colour: bool = False) -> str:
     parts += map(terminal.text, wording.spend_lines(report))
     parts += (terminal.text(line, "green") for line in wording.held(report))
     parts += (terminal.text(f"FAILED, {line}", "bold red") for line in report.failures)
-    last = wording.last_line(report.summary)
+    last = wording.last_line(report)
     if colour:
         last = style(last, fg="green" if report.passed else "red", bold=True)
     return "".join(_cases(report, colour)) + terminal.to_text(parts, width, colour) + last + "\n"

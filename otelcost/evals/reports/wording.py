@@ -4,7 +4,8 @@ from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from otelcost.core.money import dollars
-from otelcost.evals.reports.model import CaseResult, EvalReport, GateResult, Summary
+from otelcost.evals.bill import NATIVE
+from otelcost.evals.reports.model import CaseResult, EvalReport, GateResult
 from otelcost.reports import outline
 from otelcost.reports.model import Row
 from otelcost.reports.outline import Grid
@@ -17,7 +18,11 @@ _DOLLARS = ("cost_usd", "low_usd", "high_usd")
 LABELS = {"passed": "PASS", "failed": "FAIL", "not-dispatched": "not-dispatched"}
 
 
-def last_line(summary: Summary) -> str:
+def last_line(report: EvalReport) -> str:
+    """Like the budget, it leaves native trajectories out."""
+    summary = report.summary
+    if report.gaps and all(gap.kind == NATIVE for gap in report.gaps):
+        summary = summary.model_copy(update={"high_usd": summary.cost_usd})
     counts = f"{summary.passed:,} passed, {summary.failed:,} failed, {summary.total:,} total"
     if not summary.calls:
         return f"{counts} · no model calls seen"
