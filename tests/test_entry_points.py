@@ -166,6 +166,8 @@ def test_the_servers_metrics_budgets_and_stamps(tmp_path):
         stamped = {(each.trace_id.hex(), each.span_id.hex()): stamps(each) for each in backend.spans() if stamps(each)}
     for path in CAPTURES:
         cost, keys = costs[name(path)], {(each["span"]["traceId"], each["span"]["spanId"]) for each in read_spans(path)}
-        assert sum(stamped[key].get("cost_usd", 0) for key in keys & stamped.keys()) == pytest.approx(float(cost.total_usd)), path
+        assert sum(stamped[key].get("cost_usd", 0) for key in keys & stamped.keys()) == pytest.approx(
+            float(cost.total_usd)
+        ), path
         # A period with no calls is within its budget, where a gate with none has verified nothing.
         assert states[name(path)] == batch(path, limits[name(path)]).budget.verdict or not cost.calls, path

@@ -6,12 +6,11 @@ from typing import TypeVar
 
 from otelcost.accounting.query import EVERYTHING, TIME_KEYS, Query
 from otelcost.accounting.reach import Reach
-from otelcost.accounting.tally import NOTHING, GroupKey, Sum, Tally, accumulate, tally, total_of
-from otelcost.accounting.tracker import Change
+from otelcost.accounting.tally import NOTHING, GroupKey, Sum, Tally, accumulate, total_of
 from otelcost.core import traits
 from otelcost.core.doubts import Doubt
 from otelcost.core.verdict import Bounds
-from otelcost.pricing.pricer import Pricer, Tariff
+from otelcost.pricing.pricer import Tariff
 
 K = TypeVar("K")
 
@@ -75,32 +74,3 @@ def hides_tokens(tariff: Tariff) -> bool:
     return bool(
         tariff.traits & _HIDES_TOKENS or tariff.traits & (traits.NO_OUTPUT | traits.EMBEDDING) == traits.NO_OUTPUT
     )
-
-
-def difference(change: Change, pricer: Pricer, query: Query) -> Tally:
-    result = tally(change.added, pricer, query)
-    if change.withdrawn:
-        result.add(-tally(change.withdrawn, pricer, query))
-    return result
-
-
-class RunningBill:
-    """The bill of a tracker's calls, kept up from its changes."""
-
-    def __init__(self, pricer: Pricer) -> None:
-        self.pricer = pricer
-        self.tally = Tally()
-        self.doubts: set[Doubt] = set()
-        self._priced = NOTHING
-
-    def apply(self, change: Change) -> None:
-        changed = difference(change, self.pricer, EVERYTHING)
-        self.tally.add(changed)
-        self._priced = sum(changed.lines.values(), self._priced)
-        self.doubts -= change.settled
-        self.doubts |= change.raised
-
-    @property
-    def total(self) -> Sum:
-        """As a Bill's, in a time that does not grow with the number of models."""
-        return self._priced + Sum(unbounded=len(self.doubts)) if self.doubts else self._priced

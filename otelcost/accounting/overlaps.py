@@ -27,7 +27,8 @@ _MOST_OPEN_STREAMS = 256
 _MOST_STEPS = 1024
 _RESOURCE_SLOTS = 13
 _MOST_SLOTS = 1 << 18
-_MOST_INTERVALS = 1 << 15
+_MOST_INTERVALS = 1 << 16
+_ANY_SCOPE = None  # it comes first, and spares most calls the look at each scope
 
 
 class Interval(NamedTuple):
@@ -56,21 +57,22 @@ class OverlapFilter:
 
     def __init__(self, spans: Iterable[Interval]) -> None:
         ids = []
-        intervals: dict[tuple[int, str], list[tuple[int, int]]] = {}
+        intervals: dict[tuple[int, str | None], list[tuple[int, int]]] = {}
         for resource, scope, start, end, response_id in spans:
             intervals.setdefault((resource % _RESOURCE_SLOTS, scope), []).append((start, end))
+            intervals.setdefault((resource % _RESOURCE_SLOTS, _ANY_SCOPE), []).append((start, end))
             ids += [response_id] if response_id else []
         self._id_slots = bytearray(min(32 * len(ids) + 1, _MOST_SLOTS))
         for response_id in ids:
             self._id_slots[crc32(response_id.encode()) % len(self._id_slots)] = 1
 
         step = sum(map(len, intervals.values())) // _MOST_INTERVALS + 1  # this many neighbours become one
-        self._busy: dict[int, list[tuple[str, array[int], array[int]]]] = {}
-        for (resource, scope), times in intervals.items():
+        self._busy: dict[int, list[tuple[str | None, array[int], array[int]]]] = {}
+        for (resource, lane), times in sorted(intervals.items(), key=lambda item: item[0][1] is not _ANY_SCOPE):
             starts, ends = zip(*sorted(times), strict=True)
             latest = list(accumulate(ends, max))
             coarse = array("Q", starts[::step]), array("Q", [*latest[step - 1 :: step], latest[-1]])
-            self._busy.setdefault(resource, []).append((scope, *coarse))
+            self._busy.setdefault(resource, []).append((lane, *coarse))
 
     def split(self, calls: list[Call]) -> tuple[list[Call], list[Call]]:
         """The calls that are final, and those that such a span may yet join."""
@@ -93,7 +95,11 @@ class OverlapFilter:
         for scope, starts, latest_ends in self._busy.get(claim.resource % _RESOURCE_SLOTS, ()):
             if scope != claim.scope:
                 begun = bisect_right(starts, call.end)
-                if begun and latest_ends[begun - 1] >= call.start and not has_scope(call, scope):
+                is_near = begun and latest_ends[begun - 1] >= call.start
+                if scope is _ANY_SCOPE:
+                    if not is_near:
+                        return False
+                elif is_near and not has_scope(call, scope):
                     return True
         return False
 

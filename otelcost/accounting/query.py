@@ -24,8 +24,12 @@ def _period(pattern: str) -> Callable[[int], str]:
     return lambda time: hours[time // HOUR]
 
 
+_hour = _period("%Y-%m-%dT%H")
+
+
 def _instant(time: int) -> str:
-    return f"{datetime.fromtimestamp(time // SECOND, UTC):%Y-%m-%dT%H:%M:%S}.{time // 10**6 % 1000:03}Z"
+    seconds = time % HOUR // SECOND
+    return f"{_hour(time)}:{seconds // 60:02}:{seconds % 60:02}.{time // 10**6 % 1000:03}Z"
 
 
 # The finest first. Their values sort as the times do.

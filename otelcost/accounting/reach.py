@@ -22,7 +22,8 @@ class Reach:
         self._doubts = doubts
         self._times = [at for at, key in enumerate(by) if key in TIME_KEYS]
         self._finest = next((by.index(key) for key in TIME_KEYS if key in by), None)
-        self._undated = {key: each.as_doubt() for key, each in undated.items() if key == self._without_time(key)}
+        finest = self._finest
+        self._undated = {key: each.as_doubt() for key, each in undated.items() if finest is None or key[finest] is None}
         periods: dict[tuple[int, ...], dict[GroupKey, list[_Period]]] = defaultdict(lambda: defaultdict(list))
         for doubt in doubts:
             values = tuple(known_value(doubt, "trace" if key == "call" else key) for key in by)

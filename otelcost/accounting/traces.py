@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from otelcost.accounting.losses import Shortfall
 from otelcost.accounting.tree import CycleError, Owner, Tree, build_tree, cut_cycles, inherited_labels, owner_of
-from otelcost.accounting.wrappers import Judgement, judge
+from otelcost.accounting.wrappers import Child, Judgement, judge
 from otelcost.core import traits
 from otelcost.core.observations import Call, Claim, Labels, Observation
 
@@ -24,6 +24,8 @@ class TraceCalls(Struct, gc=False):
 
 
 def calls_in_trace(trace_id: str, observations: list[Observation]) -> TraceCalls:
+    if len(observations) == 1 and (only := observations[0]).span_id:  # as most are, where nothing else is traced
+        return TraceCalls([as_call(trace_id, only, only.labels or None)] if only.claim else [])
     tree = build_tree(observations)
     try:
         return _calls_in_tree(trace_id, tree)
@@ -66,28 +68,33 @@ def _calls_in_tree(trace_id: str, tree: Tree) -> TraceCalls:
             claimants.append(seen)
         if seen.labels is not None:
             has_labels = True
+    if not claimants:
+        return TraceCalls([])
     claimants.sort(key=IN_START_ORDER)
     inherited = inherited_labels(tree, claimants) if has_labels else None
 
     roots: list[Observation] = []
-    children: dict[str, list[tuple[Observation, bool]]] = {}
+    children: dict[str, list[tuple[Call, bool]]] = {}
     calls: dict[str, Call] = {}
     owners: dict[str, Owner] = {}
+    has_orphans = False
     for seen in claimants:
-        calls[seen.span_id] = as_call(trace_id, seen, inherited[seen.span_id] if inherited else None)
+        calls[seen.span_id] = call = as_call(trace_id, seen, inherited[seen.span_id] if inherited else None)
         owner, is_behind_tool = tree.get(seen.parent_id), False
-        if owner is not None and owner.claim is None:
+        if owner is None:
+            has_orphans = has_orphans or bool(seen.parent_id)
+        elif owner.claim is None:
             owner, is_behind_tool = owner_of(tree, owner, owners) if owner.parent_id else (None, False)
         if owner is None:
             roots.append(seen)
         elif owner.span_id in children:
-            children[owner.span_id].append((seen, is_behind_tool or seen.is_tool))
+            children[owner.span_id].append((call, is_behind_tool or seen.is_tool))
         else:
-            children[owner.span_id] = [(seen, is_behind_tool or seen.is_tool)]
-    if len(roots) > 1 and (agents := list(filter(is_agent, roots))):
+            children[owner.span_id] = [(call, is_behind_tool or seen.is_tool)]
+    if has_orphans and len(roots) > 1 and (agents := list(filter(is_agent, roots))):
         adopted = {seen.span_id: agent for seen in roots if is_orphan(seen, tree) and (agent := adopter(seen, agents))}
         for span_id, agent in adopted.items():
-            children.setdefault(agent.span_id, []).append((tree[span_id], False))
+            children.setdefault(agent.span_id, []).append((calls[span_id], False))
         for span_id in {agent.span_id for agent in adopted.values()}:
             children[span_id].sort(key=lambda child: IN_START_ORDER(child[0]))
         roots = [seen for seen in roots if seen.span_id not in adopted]
@@ -97,7 +104,7 @@ def _calls_in_tree(trace_id: str, tree: Tree) -> TraceCalls:
     parents_first = [seen.span_id for seen in roots if seen.span_id in children]
     if len(children) > len(parents_first):
         for span_id in parents_first:  # grows as it goes
-            parents_first += [seen.span_id for seen, _ in children[span_id] if seen.span_id in children]
+            parents_first += [call.span_id for call, _ in children[span_id] if call.span_id in children]
         if len(children) > len(parents_first):
             raise CycleError
 
@@ -105,12 +112,14 @@ def _calls_in_tree(trace_id: str, tree: Tree) -> TraceCalls:
     shortfalls = []
     judged: dict[str, Judgement] = {}
     for span_id in reversed(parents_first):
-        below = [(judged.get(seen.span_id) or calls[seen.span_id], behind) for seen, behind in children[span_id]]
+        below: Sequence[Child] = children[span_id]
+        if judged:
+            below = [(judged.get(call.span_id) or call, is_behind_tool) for call, is_behind_tool in children[span_id]]
         judged[span_id] = judgement = judge(calls[span_id], below)
         final += judgement.final
         if judgement.shortfall:
             shortfalls.append(judgement.shortfall)
     for seen in roots:
-        if call := judged[seen.span_id].call if seen.span_id in judged else calls[seen.span_id]:
-            final.append(call)
+        if root := judged[seen.span_id].call if seen.span_id in judged else calls[seen.span_id]:
+            final.append(root)
     return TraceCalls(final, shortfalls, judged)

@@ -13,7 +13,7 @@ from otelcost.core import traits
 from otelcost.core.observations import Call, Claim
 
 _FAILED, _SUM = traits.FAILED, traits.SUM
-_MOST_AWAITED = 4096  # so that a deep trace stays linear
+_MOST_AWAITED = 64  # from each span further down, so that a deep trace stays linear
 
 
 class Settled(Struct, frozen=True, gc=False):
@@ -194,8 +194,8 @@ def _add_up(deeper: list[tuple[Settled, bool]]) -> Settled:
         tokens_out += each.output
         sample = sample or each.sample
         summed = summed or (None if is_behind_tool else each.summed)
-        awaited += each.awaited
-    return Settled(tokens_in, tokens_out, sample, summed, tuple(awaited[:_MOST_AWAITED]))
+        awaited += each.awaited[:_MOST_AWAITED]
+    return Settled(tokens_in, tokens_out, sample, summed, tuple(awaited))
 
 
 def _settle(before: Settled, calls: list[Call], summed: Claim | None) -> Settled:
@@ -212,5 +212,4 @@ def _settle(before: Settled, calls: list[Call], summed: Claim | None) -> Settled
         else:
             call.claim = replace(claim, traits=claim.traits | traits.UNDER_A_CLAIM)
             awaited.append(call.span_id)
-    every = (*before.awaited, *awaited)[:_MOST_AWAITED] if awaited else before.awaited
-    return Settled(tokens_in, tokens_out, sample, summed, every)
+    return Settled(tokens_in, tokens_out, sample, summed, (*before.awaited, *awaited))

@@ -7,14 +7,12 @@ from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from fractions import Fraction
 from itertools import permutations
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
-    AliasChoices,
     BeforeValidator,
     Field,
-    create_model,
     field_validator,
     model_validator,
 )
@@ -77,14 +75,23 @@ def _as_time(value: Any) -> Any:
 Price = Annotated[Annotated[Decimal, Field(ge=0, le=10**9, decimal_places=24)] | None, BeforeValidator(plain_number)]
 
 
-class _Prices(Section):
+_SHORTENED = {"input_per_1m": "input_per_million", "output_per_1m": "output_per_million"}  # as EvalCore has them
+_KEYS = [[*unit.keys, *(short for short, key in _SHORTENED.items() if key in unit.keys)] for unit in UNITS]
+
+
+class PriceList(Section, extra="allow"):
     """US dollars, under the keys of the units."""
 
+    __pydantic_extra__: dict[str, Price] = Field(init=False)
+
+    @classmethod
+    def spellings(cls) -> list[list[str]]:
+        return _KEYS + super().spellings()
+
     @model_validator(mode="after")
-    def _one_price_for_each_unit(self) -> Self:
-        for unit in UNITS:
-            if len(used := [key for key in unit.keys if key in self.model_fields_set]) > 1:
-                raise ValueError(f"{used[0]} and {used[1]} mean the same: keep one")
+    def _spelled_out(self) -> Self:
+        for short in self.__pydantic_extra__.keys() & _SHORTENED:
+            self.__pydantic_extra__[_SHORTENED[short]] = self.__pydantic_extra__.pop(short)
         return self
 
     def prices(self) -> Prices:
@@ -92,21 +99,8 @@ class _Prices(Section):
             unit.name: Fraction(price) * unit.per / per
             for unit in UNITS
             for key, per in unit.keys.items()
-            if (price := getattr(self, key)) is not None
+            if (price := self.__pydantic_extra__.get(key)) is not None
         }
-
-
-def _spellings(key: str) -> AliasChoices:
-    """EvalCore has a shorter one for two of the keys."""
-    is_shortened = key in ("input_per_million", "output_per_million")
-    return AliasChoices(key, *[key.replace("million", "1m")] * is_shortened)
-
-
-if TYPE_CHECKING:
-    PriceList = _Prices
-else:
-    _FIELDS = {key: (Price, Field(None, validation_alias=_spellings(key))) for unit in UNITS for key in unit.keys}
-    PriceList = create_model("PriceList", __base__=_Prices, __module__=__name__, **_FIELDS)
 
 
 class LongContext(PriceList):

@@ -35,20 +35,22 @@ class Section(BaseModel):
 
     model_config = ConfigDict(frozen=True, defer_build=True, coerce_numbers_to_str=True)
 
+    @classmethod
+    def spellings(cls) -> list[list[str]]:
+        """The keys that it takes. Those in one list mean the same."""
+        return [[str(field.validation_alias or name)] for name, field in cls.model_fields.items()]
+
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        fields = {
-            name: getattr(field.validation_alias, "choices", [field.validation_alias or name])
-            for name, field in cls.model_fields.items()
-        }
-        known = [key for spellings in fields.values() for key in spellings]
+        fields = cls.spellings()
+        known = [key for spellings in fields for key in spellings]
         for key, value in given.items():
             if key not in known:
                 raise PydanticCustomError("unknown_key", "{why}", {"why": _unknown(key, value, known), "key": key})
-        for spellings in fields.values():
+        for spellings in fields:
             if len(used := [key for key in spellings if key in given]) > 1:
                 raise ValueError(f"{used[0]} and {used[1]} mean the same: keep one")
         return given

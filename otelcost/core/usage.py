@@ -1,6 +1,7 @@
 """A count for each unit, in one convention: a count includes its parts, so input includes the cache."""
 
 from collections.abc import Iterable, Mapping
+from operator import ge
 from typing import TYPE_CHECKING
 
 from msgspec import Struct, defstruct
@@ -37,9 +38,10 @@ def richest(one: Usage, other: Usage) -> Usage:
     """Combine two accounts of one call. An emitter omits a count far more often than it invents one."""
     if one == other or other == NO_COUNTS:
         return one
-    if one == NO_COUNTS:
-        return other
-    return consistent(dict(zip(UNIT, map(max, astuple(one), astuple(other)), strict=True)))
+    ours, theirs = astuple(one), astuple(other)
+    if all(map(ge, ours, theirs)):
+        return one
+    return other if all(map(ge, theirs, ours)) else consistent(dict(zip(UNIT, map(max, ours, theirs), strict=True)))
 
 
 def own_counts(usage: Usage) -> dict[str, int]:
@@ -71,6 +73,8 @@ def consistent(given: Mapping[str, int]) -> Usage:
         room[whole] = counts[whole] - taken
     cache = get("cache_read", 0)
     for name, whole, cached in _MODALITIES:
+        if name not in counts and cached not in counts:
+            continue
         if size := min(max(get(name, 0), get(cached, 0)), room[whole] + (cache if cached else 0)):
             # What does not fit in the fresh input can only have come from the cache.
             hit = max(min(get(cached, 0), cache, size), size - room[whole])

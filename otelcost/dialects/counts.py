@@ -17,8 +17,9 @@ MAX_COST = 10**12
 Reading = tuple[Usage, int]  # with the traits that say which counts were given, and whether they are sound
 NOTHING: Reading = (NO_COUNTS, traits.NO_USAGE)
 
-# Counts that are no unit, and only show that the emitter splits up another.
+# What it shows that a count is given at all. Three are no unit, and only show that the emitter splits up another.
 _STATES = {
+    **{name: unit.stated_by for name, unit in UNIT.items()},
     "cache_write_default": traits.LIFETIME_STATED,
     "text_input": traits.INPUT_IMAGES_STATED,
     "text_output": traits.OUTPUT_IMAGES_STATED,
@@ -53,21 +54,26 @@ def normalise(
         input, output, reasoning = _with_what_was_left_out(input, output, total, cached, reasoning, excluded)
     if not input and not output:
         found |= traits.NO_USAGE
-    more = {}
-    for name, count in rare.items():
-        if count is None or count == "":
-            continue
-        found |= _STATES.get(name) or UNIT[name].stated_by
-        if name == "seconds" and (length := as_number(count)):  # providers round up
-            count = math.ceil(length)
-        if (number := as_count(count)) is None:
-            found |= traits.BAD_COUNT
-        elif number and name in UNIT:
-            more[name] = number
-    if more:
-        common = {"input": input, "output": output, "cache_read": read, "cache_write": write, "reasoning": reasoning}
-        return consistent(common | more), found
+    if rare and (given := {name: count for name, count in rare.items() if count is not None}):
+        more, found = _read_rare(given, found)
+        if more:
+            common = {"input": input, "output": output, "cache_read": read, "cache_write": write}
+            return consistent(more | common | {"reasoning": reasoning}), found
     return Usage(input, output, read, write, reasoning), found
+
+
+def _read_rare(given: dict[str, Any], found: int) -> tuple[dict[str, int], int]:
+    counts = {}
+    for name, count in given.items():
+        if type(count) is not int or not 0 <= count <= MAX_COUNT:
+            length = as_number(count) if name == "seconds" else None
+            found |= traits.BAD_COUNT if length is None and _is_bad(count) else 0
+            if (count := as_count(count) if length is None else math.ceil(length)) is None:  # providers round up
+                continue
+        found |= _STATES[name]
+        if count and name in UNIT:
+            counts[name] = count
+    return counts, found
 
 
 def _is_bad(count: Any) -> bool:

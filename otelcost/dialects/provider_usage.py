@@ -100,9 +100,7 @@ def _anthropic(usage: Fields, excluded: int) -> Reading:
         cache_write=usage.get("cache_creation_input_tokens"),
         reasoning=part(usage, "output_tokens_details").get("thinking_tokens"),
         cache_write_default=lifetimes.get("ephemeral_5m_input_tokens"),
-        cache_write_1h=first(
-            {**usage, **lifetimes}, "ephemeral_1h_input_tokens", "cache_creation_input_tokens_above_1hr"
-        ),
+        cache_write_1h=lifetimes.get("ephemeral_1h_input_tokens", usage.get("cache_creation_input_tokens_above_1hr")),
         web_search=part(usage, "server_tool_use").get("web_search_requests"),
     )
 

@@ -7,9 +7,10 @@ from decimal import Decimal
 
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 
-from otelcost.accounting.bill import Bill, RunningBill
+from otelcost.accounting.bill import Bill
 from otelcost.accounting.query import Query
 from otelcost.accounting.resolve import Resolution
+from otelcost.accounting.running_bill import RunningBill
 from otelcost.accounting.tally import Sum, tally
 from otelcost.accounting.tracker import Tracker
 from otelcost.analysis import make_query

@@ -12,9 +12,9 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from otelcost.accounting.bill import difference
 from otelcost.accounting.query import TIME_KEYS, known_value
 from otelcost.accounting.reach import Reach
+from otelcost.accounting.running_bill import difference
 from otelcost.accounting.tally import NOTHING, GroupKey, Sum, accumulate
 from otelcost.accounting.tracker import Change
 from otelcost.config.serve import PeriodBudget

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from otelcost.accounting.bill import RunningBill
+from otelcost.accounting.running_bill import RunningBill
 from otelcost.analysis import Analysis
 from otelcost.core import traits
 from otelcost.core.doubts import PROGRAM_RUNNING, PROGRAM_STOPPED, Doubt

@@ -1,8 +1,8 @@
 """The spend behind /metrics, by a few labels."""
 
-from otelcost.accounting.bill import difference
 from otelcost.accounting.query import Query
 from otelcost.accounting.reach import Reach
+from otelcost.accounting.running_bill import difference
 from otelcost.accounting.tally import NOTHING, GroupKey, Sum
 from otelcost.accounting.tracker import Change
 from otelcost.core.doubts import Doubt

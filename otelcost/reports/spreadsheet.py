@@ -15,7 +15,9 @@ _FLAGS = {True: "true", False: "false"}
 
 def cell(words: str | None) -> str:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    shown = printable(words or "")
+    if not words or (words[0].isalnum() and words.isprintable()):
+        return words or ""
+    shown = printable(words)
     return f"'{shown}" if shown.lstrip().startswith(("=", "+", "-", "@")) else shown
 
 

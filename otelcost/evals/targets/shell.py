@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import ClassVar, Literal
 
-from otelcost.accounting.bill import RunningBill
+from otelcost.accounting.running_bill import RunningBill
 from otelcost.accounting.tally import NOTHING
 from otelcost.accounting.tracker import Tracker
 from otelcost.core.spans import Batch
