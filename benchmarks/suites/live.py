@@ -20,7 +20,7 @@ from benchmarks.harness import OTELCOST, RATES, analyze, seconds, table, trace_f
 _SENDERS = 4
 _MOST_DISTINCT = 100_000  # more spans than this are these again, under new ids
 _EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
-_SINK = """
+SINK = """
 import socket
 from aiohttp import web
 async def take(request):
@@ -94,7 +94,7 @@ def _bare_loop(load):
 
 
 @contextlib.contextmanager
-def _serving(*flags):
+def serving(*flags):
     with tempfile.TemporaryDirectory() as folder:
         ledger, log = Path(folder, "ledger.db"), Path(folder, "log")
         command = [*OTELCOST, "serve", "--ledger", ledger, "--config", RATES, "--http", ":0", "--grpc", ":0", *flags]
@@ -154,7 +154,7 @@ async def _peak_during(server, path):
 
 
 async def _throughput(load, options):
-    with subprocess.Popen([sys.executable, "-c", _SINK], stdout=subprocess.PIPE) as sink:
+    with subprocess.Popen([sys.executable, "-c", SINK], stdout=subprocess.PIPE) as sink:
         forward = ("--forward", f"http://127.0.0.1:{int(sink.stdout.readline())}")
         cases = {"HTTP": ((), False), "gRPC": ((), True), "HTTP, forwarding": (forward, False)}
         best, lag, bare = dict.fromkeys(cases, 0), {}, 0
@@ -162,7 +162,7 @@ async def _throughput(load, options):
             for _ in range(options.rounds):
                 bare = max(bare, _bare_loop(load))
                 for name, (flags, over_grpc) in cases.items():
-                    with _serving(*flags) as server:
+                    with serving(*flags) as server:
                         best[name] = max(best[name], await _send(server, load.batches(options.spans), over_grpc))
                         lag[name] = await _counted(server)
         finally:
@@ -177,7 +177,7 @@ async def _long_run(load, options):
     leg = 2 * options.spans
     passes = leg // sum(load.counts) + 1
     rows = []
-    with _serving() as server:
+    with serving() as server:
         for number in range(5):
             if number == 1:
                 while (await _get(f"{server.url}/"))[0] != 200:
@@ -201,7 +201,7 @@ async def _long_run(load, options):
 
 
 async def _reports(load, options):
-    with _serving() as server:
+    with serving() as server:
         await _send(server, load.batches(options.spans))
         await _counted(server)
         file = server.ledger.with_name("spans.pb")

@@ -1,9 +1,9 @@
 """An index of calls that finds, for any call, all those that a counting rule could join it with."""
 
 from bisect import bisect_left, insort
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from itertools import count
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from otelcost.accounting.duplicates import is_proof
 from otelcost.accounting.merge import ids_differ, same_model
@@ -46,6 +46,8 @@ class Neighbours(Generic[K]):
         self._entries: dict[K, tuple[Call, int, list[tuple[_Timeline, _Entry]]]] = {}
         self._by_id: dict[str, dict[int, dict[K, None]]] = {}  # then by size
         self._timelines: dict[tuple[int, int], dict[Hashable, _Timeline]] = {}  # by resource and size, then by scope
+        # Most resources have one scope, whose times nobody asks for. So they are indexed only once somebody does.
+        self._unplaced: dict[int, dict[str, dict[K, None]]] = {}
 
     def put(self, key: K, call: Call, is_merged_away: bool = False) -> None:
         """A span that has been merged into another no longer waits for the other half of its stream."""
@@ -54,37 +56,53 @@ class Neighbours(Generic[K]):
             if known[1] == stream and (known[0].start, known[0].end, known[0].claim) == (call.start, call.end, claim):
                 return
             self.drop(key)
-        size = _size(call)
-        entry = _Entry(max(call.start, call.end), next(self._serials), min(call.start, call.end), claim, size, key)
-        places = [self._insert(size, claim.scope, entry), self._insert(_ANY_COUNT, claim.scope, entry)]
+        self._entries[key] = call, stream, []
+        self._unplaced.setdefault(claim.resource, {}).setdefault(claim.scope, {})[key] = None
         if stream:
-            waits = LONGEST_STREAM if stream == traits.STREAM_REQUEST else 0
-            places.append(self._insert(_STREAMS, stream, entry._replace(end=entry.end + waits)))
-        if claim.response_id and is_proof(claim.response_id):
-            self._by_id.setdefault(claim.response_id, {}).setdefault(size, {})[key] = None
-        self._entries[key] = call, stream, places
+            self._place(key)
+        if claim.response_id:
+            self._by_id.setdefault(claim.response_id, {}).setdefault(_size(call), {})[key] = None
 
     def drop(self, key: K) -> None:
         if known := self._entries.pop(key, None):
             call, _, places = known
             for timeline, entry in places:
                 del timeline.entries[bisect_left(timeline.entries, entry[:2])]
+            self._unplaced[call.claim.resource].get(call.claim.scope, {}).pop(key, None)
             self._by_id.get(call.claim.response_id, {}).get(_size(call), {}).pop(key, None)
 
-    def near(self, call: Call) -> Iterator[K]:
-        claim, size = call.claim, _size(call)
-        start, end = min(call.start, call.end), max(call.start, call.end)
-        if by_size := self._by_id.get(claim.response_id):
+    def near(self, call: Call) -> list[K]:
+        claim, found = call.claim, list[Any]()
+        if (by_size := self._by_id.get(claim.response_id)) and is_proof(claim.response_id):
+            size = _size(call)
             for each in by_size if size == _NO_COUNT else (size, _NO_COUNT):
-                yield from by_size.get(each, ())
+                found += by_size.get(each, ())
+        scopes = self._unplaced.get(claim.resource, {})
+        if len(scopes) <= (claim.scope in scopes) and not claim.traits & STREAM:
+            return found
+
+        for key in [key for scope, keys in scopes.items() if keys and scope != claim.scope for key in keys]:
+            self._place(key)
+        size, start, end = _size(call), min(call.start, call.end), max(call.start, call.end)
         for each in (_ANY_COUNT,) if size == _NO_COUNT else (size, _NO_COUNT):
             for scope, timeline in self._timelines.get((claim.resource, each), {}).items():
                 if scope != claim.scope:
-                    yield from (entry.key for entry in timeline.during(start, end) if _may_join(claim, size, entry))  # type: ignore[misc]
+                    found += [entry.key for entry in timeline.during(start, end) if _may_join(claim, size, entry)]
         if claim.traits & STREAM:
             end += LONGEST_STREAM if claim.traits & traits.STREAM_REQUEST else 0
             for timeline in self._timelines.get((claim.resource, _STREAMS), {}).values():
-                yield from (entry.key for entry in timeline.during(start, end))  # type: ignore[misc]
+                found += [entry.key for entry in timeline.during(start, end)]
+        return found
+
+    def _place(self, key: K) -> None:
+        call, stream, places = self._entries[key]
+        claim, size = call.claim, _size(call)
+        del self._unplaced[claim.resource][claim.scope][key]
+        entry = _Entry(max(call.start, call.end), next(self._serials), min(call.start, call.end), claim, size, key)
+        places += self._insert(size, claim.scope, entry), self._insert(_ANY_COUNT, claim.scope, entry)
+        if stream:
+            waits = LONGEST_STREAM if stream == traits.STREAM_REQUEST else 0
+            places.append(self._insert(_STREAMS, stream, entry._replace(end=entry.end + waits)))
 
     def _insert(self, size: int, scope: Hashable, entry: _Entry) -> tuple[_Timeline, _Entry]:
         timelines = self._timelines.setdefault((entry.claim.resource, size), {})

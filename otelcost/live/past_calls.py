@@ -1,32 +1,46 @@
-"""Where the calls are that a tracker no longer holds. A temporary database keeps this off the heap."""
+"""The calls that a tracker no longer holds, as far as is needed to find them again. They are kept off the heap."""
 
 import sqlite3
 from collections.abc import Iterable
+from itertools import chain
 
 from otelcost.accounting.duplicates import is_proof
-from otelcost.accounting.overlaps import LONGEST_STREAM, STREAM
+from otelcost.accounting.neighbours import Neighbours
+from otelcost.accounting.overlaps import LONGEST_STREAM, MAY_MATCH_BY_TIME, STREAM
 from otelcost.core import traits
-from otelcost.core.observations import Call, Traces
+from otelcost.core.observations import Call, Claim, Traces
+from otelcost.core.usage import Usage
 from otelcost.ledger.rows import LATEST_TIME
 
 _LATEST = LATEST_TIME // 4  # so that sums of times fit too
-_OPEN_STREAMS = "\0"  # stands for a scope that is no other span's
+_IRREGULAR = MAY_MATCH_BY_TIME | STREAM  # these may join calls of any size
 
-_Lane = tuple[int, str]  # a resource and a scope
+_TABLES = """
+PRAGMA journal_mode = OFF;
+CREATE TABLE replies (id, input, scope, trace, PRIMARY KEY (id, input, scope)) WITHOUT ROWID;
+CREATE TABLE lanes (id INTEGER PRIMARY KEY, resource, scope, waits, longest, UNIQUE (resource, scope, waits));
+CREATE TABLE calls (
+    lane INTEGER, end, start, trace, input, traits, model, request_model, reply,
+    PRIMARY KEY (lane, end, start, trace, input)
+) WITHOUT ROWID;
+CREATE TABLE asked_ids (id);
+CREATE TABLE asked_times (resource, scope, start, end, input);
+"""
+_OVERLAPPING = f"""
+SELECT DISTINCT trace, old.start, old.end, lanes.scope, lanes.resource, traits, model, request_model, old.input, reply
+FROM asked_times asked
+    CROSS JOIN lanes ON lanes.resource = asked.resource AND lanes.scope != asked.scope
+    CROSS JOIN calls old ON old.lane = lanes.id AND old.start <= asked.end
+        AND old.end BETWEEN asked.start - waits AND asked.end + longest
+WHERE asked.input IS NULL OR asked.input = old.input OR traits & {_IRREGULAR}
+"""
 
 
 class PastCalls:
     def __init__(self) -> None:
         self.is_empty = True
         self._db = sqlite3.connect("", check_same_thread=False)
-        self._db.executescript(
-            """PRAGMA journal_mode = OFF;
-            CREATE TABLE replies (id, input, scope, trace, PRIMARY KEY (id, input, scope)) WITHOUT ROWID;
-            CREATE TABLE lanes (id INTEGER PRIMARY KEY, resource, scope, longest, UNIQUE (resource, scope));
-            CREATE TABLE calls (lane INTEGER, end, start, trace, PRIMARY KEY (lane, end, start, trace)) WITHOUT ROWID;
-            CREATE TABLE asked_ids (id);
-            CREATE TABLE asked_times (resource, scope, start, end);"""
-        )
+        self._db.executescript(_TABLES)
 
     def close(self) -> None:
         self._db.close()
@@ -34,64 +48,74 @@ class PastCalls:
     def add(self, calls: Iterable[Call]) -> None:
         self.is_empty = False
         replies = []
-        lanes: dict[_Lane, list[tuple[int, int, str]]] = {}
+        lanes: dict[tuple[int, str, int], list[Call]] = {}
         for call in calls:
-            claim, start, end = call.claim, min(call.start, _LATEST), min(call.end, _LATEST)
-            lanes.setdefault((claim.resource, claim.scope), []).append((start, end, call.trace_id))
-            if claim.traits & STREAM == traits.STREAM_REQUEST:
-                lanes.setdefault((claim.resource, _OPEN_STREAMS), []).append(
-                    (start, end + LONGEST_STREAM, call.trace_id)
-                )
+            claim = call.claim
+            lanes.setdefault((claim.resource, claim.scope, _waits(claim)), []).append(call)
             if claim.response_id and is_proof(claim.response_id):
                 replies.append((claim.response_id, claim.usage.input, claim.scope, call.trace_id))
         with self._db as db:
             db.executemany("INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?)", replies)
-            for key, times in lanes.items():
+            for key, some in lanes.items():
                 (lane,) = db.execute(
-                    "INSERT INTO lanes VALUES (NULL, ?, ?, ?) "
+                    "INSERT INTO lanes VALUES (NULL, ?, ?, ?, ?) "
                     "ON CONFLICT DO UPDATE SET longest = max(longest, excluded.longest) RETURNING id",
-                    (*key, max(0, *(end - start for start, end, _ in times))),
+                    (*key, min(max(0, *(call.end - call.start for call in some)), _LATEST)),
                 ).fetchone()
-                db.executemany(f"INSERT OR IGNORE INTO calls (lane, start, end, trace) VALUES ({lane}, ?, ?, ?)", times)
+                db.executemany(f"INSERT OR IGNORE INTO calls VALUES ({lane}, ?, ?, ?, ?, ?, ?, ?, ?)", map(_row, some))
 
     def near(self, traces: Traces) -> set[str]:
-        """The traces with a call that has the response id of one of these spans, or overlaps it in another scope."""
+        """The traces with a call that one of these spans might join."""
         if self.is_empty:
             return set()
-        ids = set()
-        lanes: dict[_Lane, list[tuple[int, int]]] = {}
-        for observations in traces.values():
-            for seen in observations:
-                if claim := seen.claim:
-                    end = seen.end + (LONGEST_STREAM if claim.traits & traits.STREAM_REQUEST else 0)
-                    lanes.setdefault((claim.resource, claim.scope), []).append(
-                        (min(seen.start, _LATEST), min(end, _LATEST))
-                    )
-                    ids.add(claim.response_id)
+        calls = [
+            Call(trace_id, seen.span_id, min(seen.start, _LATEST), min(seen.end, _LATEST), seen.claim)
+            for trace_id, observations in traces.items()
+            for seen in observations
+            if seen.claim
+        ]
         with self._db as db:
-            db.executemany("INSERT INTO asked_ids VALUES (?)", zip(ids - {""}))
-            db.executemany(
-                "INSERT INTO asked_times VALUES (?, ?, ?, ?)",
-                [(*key, *run) for key, times in lanes.items() for run in _runs(times)],
-            )
-            near = db.execute(
-                """SELECT old.trace FROM asked_ids asked CROSS JOIN replies old ON old.id = asked.id
-                UNION SELECT old.trace FROM asked_times asked
-                    CROSS JOIN lanes ON lanes.resource = asked.resource AND lanes.scope != asked.scope
-                    CROSS JOIN calls old ON old.lane = lanes.id AND old.start <= asked.end
-                        AND old.end BETWEEN asked.start AND asked.end + longest"""
+            db.executemany("INSERT INTO asked_ids VALUES (?)", zip({call.claim.response_id for call in calls} - {""}))
+            db.executemany("INSERT INTO asked_times VALUES (?, ?, ?, ?, ?)", _searches(calls))
+            by_id = db.execute(
+                "SELECT trace FROM asked_ids asked CROSS JOIN replies ON replies.id = asked.id"
             ).fetchall()
+            overlapping = db.execute(_OVERLAPPING).fetchall()
             db.execute("DELETE FROM asked_ids")
             db.execute("DELETE FROM asked_times")
-        return {trace_id for (trace_id,) in near}
+        found: set[str] = set(chain.from_iterable(by_id))
+        new: Neighbours[int] = Neighbours()
+        for at, call in enumerate(calls if overlapping else ()):
+            new.put(at, call)
+        for trace_id, start, end, scope, resource, bits, model, requested, tokens, reply in overlapping:
+            claim = Claim(
+                scope, resource, bits, model, requested, "", Usage(tokens, not bits & traits.NO_OUTPUT), reply
+            )
+            if trace_id not in found and new.near(Call(trace_id, "", start, end, claim)):
+                found.add(trace_id)
+        return found
 
 
-def _runs(times: list[tuple[int, int]]) -> list[list[int]]:
-    """Overlapping intervals as one, so that many calls in flight at once make one search."""
-    runs: list[list[int]] = []
-    for start, end in sorted(times):
-        if runs and start <= runs[-1][1]:
-            runs[-1][1] = max(runs[-1][1], end)
+def _waits(claim: Claim) -> int:
+    return LONGEST_STREAM if claim.traits & STREAM == traits.STREAM_REQUEST else 0
+
+
+def _row(call: Call) -> tuple[object, ...]:
+    claim, times = call.claim, (min(call.end, _LATEST), min(call.start, _LATEST))
+    return *times, call.trace_id, claim.usage.input, claim.traits, claim.model, claim.request_model, claim.response_id
+
+
+def _searches(calls: list[Call]) -> list[list[object]]:
+    """Like calls that overlap make one search, so that a crowd of them does not find itself many times over."""
+    runs: dict[tuple[int, str, int | None], list[list[int]]] = {}
+    for call in sorted(calls, key=lambda call: call.start):
+        claim = call.claim
+        times = runs.setdefault(
+            (claim.resource, claim.scope, None if claim.traits & _IRREGULAR else claim.usage.input), []
+        )
+        end = call.end + _waits(claim)
+        if times and call.start <= times[-1][1]:
+            times[-1][1] = max(times[-1][1], end)
         else:
-            runs.append([start, end])
-    return runs
+            times.append([call.start, end])
+    return [[resource, scope, *run, size] for (resource, scope, size), times in runs.items() for run in times]
