@@ -94,9 +94,9 @@ def test_a_real_trace_costs_the_same_in_other_formats(capture):
 
     def bill(name):
         cost = analyze(exports.FORMATS[name](requests), config=RATES_FILE).cost
-        return cost.model_dump(
-            exclude={"failed_calls": True, "models": {"__all__": {"failed_calls"}}}
-        )  # a failed span with no attributes is known only by its scope
+        # Only its scope tells of a failed span with no attributes, or of an emitter that omits cache counts.
+        by_scope = dict.fromkeys(("failed_calls", "low_usd"), True)
+        return cost.model_dump(exclude=by_scope | {"models": {"__all__": by_scope}})
 
     expected = bill("OTLP JSON lines")
     for name in ("Collector protobuf", "Zipkin v2", "Console output"):
