@@ -49,9 +49,9 @@ class Neighbours(Generic[K]):
         # Most resources have one scope, whose times nobody asks for. So they are indexed only once somebody does.
         self._unplaced: dict[int, dict[str, dict[K, None]]] = {}
 
-    def put(self, key: K, call: Call, is_merged_away: bool = False) -> None:
-        """A span that has been merged into another no longer waits for the other half of its stream."""
-        claim, stream = call.claim, 0 if is_merged_away else call.claim.traits & STREAM
+    def put(self, key: K, call: Call, is_paired: bool = False) -> None:
+        """A span whose call has both halves of a stream no longer waits for one."""
+        claim, stream = call.claim, 0 if is_paired else call.claim.traits & STREAM
         if known := self._entries.get(key):
             if known[1] == stream and (known[0].start, known[0].end, known[0].claim) == (call.start, call.end, claim):
                 return

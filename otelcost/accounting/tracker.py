@@ -11,6 +11,7 @@ from msgspec import Struct, field
 from otelcost.accounting.growing_trace import GrowingTrace
 from otelcost.accounting.losses import LateCounts, Shortfall, late_counts
 from otelcost.accounting.neighbours import Neighbours
+from otelcost.accounting.overlaps import STREAM
 from otelcost.accounting.resolve import Resolution, merge
 from otelcost.core import traits
 from otelcost.core.doubts import Doubt, sampling_doubts
@@ -130,9 +131,10 @@ class Tracker:
             del self._groups[key]
         for group in added:
             is_merged = len(group.members) > 1
+            is_paired = is_merged and group.call.claim.traits & STREAM == STREAM
             for member in group.members:
                 self._groups[member.key] = group
-                self._neighbours.put((member.key, False), member, is_merged)
+                self._neighbours.put((member.key, False), member, is_paired)
             if is_merged:
                 self._neighbours.put((group.call.key, True), group.call)
         return withdrawn, added

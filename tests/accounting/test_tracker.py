@@ -86,6 +86,20 @@ def test_tangled_spans(any_length):
         check(tangle(draw), draw)
 
 
+def test_a_stream_request_that_joined_a_copy_still_finds_its_log(any_length):
+    def seen(span_id, at, scope, found, tokens, response_id=""):
+        claim = Claim(scope, 1, found, usage=Usage(tokens, tokens), response_id=response_id)
+        return Observation(span_id, "", "span", T0 + at * SECOND, T0 + at * SECOND + 1, claim=claim)
+
+    spans = [
+        ("1", seen("request", 1, "a", traits.STREAM_REQUEST | NO_USAGE, 0, "abcdefghi")),
+        ("1", seen("log", 5, "a", traits.STREAM_LOG, 100)),
+        ("2", seen("copy", 9, "a", 0, 100, "abcdefghi")),
+    ]
+    for seed in range(40):
+        check(spans, random.Random(seed))
+
+
 def test_every_capture(any_length):
     for path in CAPTURES:
         spans = [(trace_id, seen) for trace_id, some in observed(read_spans(path)).items() for seen in some]
