@@ -28,6 +28,15 @@ exporters:
     rotation:
       max_megabytes: 100
       max_backups: 0 # keep them all: the default deletes all but 100
+  # If two signals shared an exporter, the first to stop would close the file on the other's last batch.
+  file/logs:
+    path: ${env:ARCHIVE:-traces}/logs.pb
+    create_directory: true
+    format: proto
+    compression: zstd
+    rotation:
+      max_megabytes: 100
+      max_backups: 0
 
 service:
   pipelines:
@@ -42,4 +51,4 @@ service:
     logs:
       receivers: [otlp]
       processors: [batch]
-      exporters: [otlp_http/backend]
+      exporters: [otlp_http/backend, file/logs]

@@ -43,12 +43,15 @@ service:
     traces/back:
       receivers: [otlp/costed]
       exporters: [otlp_http/backend]
-    # otelcost takes only traces, so these go around it.
+    # Metrics hold no calls, so they go around otelcost.
     metrics:
       receivers: [otlp]
       processors: [batch]
       exporters: [otlp_http/backend]
-    logs:
+    logs/out:
       receivers: [otlp]
       processors: [batch]
+      exporters: [otlp_http/otelcost]
+    logs/back:
+      receivers: [otlp/costed]
       exporters: [otlp_http/backend]

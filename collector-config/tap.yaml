@@ -38,4 +38,4 @@ service:
     logs:
       receivers: [otlp]
       processors: [batch]
-      exporters: [otlp_http/backend]
+      exporters: [otlp_http/backend, otlp_http/otelcost]

@@ -153,7 +153,9 @@ class Analysis:
         keep_traces: bool = False,
     ) -> Outcome[T]:
         listed = [paths] if isinstance(paths, str | os.PathLike) else paths
-        return run(listed, labels, summarise, progress, keep_traces, self.query.since, self.scheduler)
+        return run(
+            listed, labels, self.rates.teachings, summarise, progress, keep_traces, self.query.since, self.scheduler
+        )
 
     def _tally(self, count_traces: bool, calls: list[Call]) -> tuple[Tally, Tally, Shards]:
         chosen = select(calls, pricer_for(self.rates), self.query)

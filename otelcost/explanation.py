@@ -63,7 +63,7 @@ def explain(
     progress: Progress | None = None,
 ) -> Explanation:
     """Explain the traces whose ids start with `traces`, or else the `top` most expensive."""
-    outcome = run(paths, (), partial(_summarise, rates), progress, keep_traces=True)
+    outcome = run(paths, (), rates.teachings, partial(_summarise, rates), progress, keep_traces=True)
     pricer = pricer_for(rates)
     packed = [share.calls for share in outcome.summaries]
     whole = combined(share.tally for share in outcome.summaries)

@@ -7,6 +7,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
+import yaml
 
 import otelcost
 from otelcost.ledger.writer import LedgerWriter
@@ -42,7 +43,9 @@ def test_a_ledger_gives_its_report_and_is_left_as_it_was():
 
 @pytest.mark.parametrize("options", [{"by": "call,user,tags"}, {"where": {"tags": "beta"}}])
 def test_a_ledger_equals_its_spans(options):
-    assert otelcost.analyze("ledger.db", **options) == otelcost.analyze("spans.jsonl", **options)
+    # Its rows do not tell a count of 0 from one that was left out.
+    config = yaml.safe_load(Path("otelcost.yaml").read_text()) | {"emitters": {"app": {"caching": False}}}
+    assert otelcost.analyze("ledger.db", **options) == otelcost.analyze("spans.jsonl", config=config, **options)
     assert otelcost.analyze("ledger.db", **options).cost.quantities["web_search"] == 2
 
 

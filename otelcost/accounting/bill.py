@@ -60,7 +60,8 @@ class Bill:
     @property
     def tokens(self) -> Bounds:
         usage = self.total.usage
-        return self._count(usage.input + usage.output, any(map(hides_tokens, self.tally.lines)))
+        tokens = usage.input + usage.output + usage.compaction_input + usage.compaction_output
+        return self._count(tokens, any(map(hides_tokens, self.tally.lines)))
 
     @property
     def calls(self) -> Bounds:
@@ -71,6 +72,8 @@ class Bill:
 
 
 def hides_tokens(tariff: Tariff) -> bool:
+    if tariff.card and tariff.traits & traits.NO_USAGE == traits.NO_USAGE:  # it is billed by some other unit
+        return False
     return bool(
         tariff.traits & _HIDES_TOKENS or tariff.traits & (traits.NO_OUTPUT | traits.EMBEDDING) == traits.NO_OUTPUT
     )

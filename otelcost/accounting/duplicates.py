@@ -14,6 +14,9 @@ from otelcost.core.observations import Call
 
 IN_TIME_ORDER = attrgetter("start", "end", "trace_id", "span_id")
 
+_RESOURCE_AND_INPUT = attrgetter("claim.resource", "claim.usage.input")
+_INPUT_AND_OUTPUT = attrgetter("claim.usage.input", "claim.usage.output")
+_RELAY = traits.GATEWAY | traits.RELAYED
 _ID_PREFIX = re.compile(r"[a-z]+[-_]")
 _SHORTEST_PROOF = 6  # Ollama's ids have three digits
 _MOST_RIVALS = 256  # bounds the search when thousands of like calls are in flight at once
@@ -31,7 +34,7 @@ def merge_copies(counted: list[Call]) -> list[Call]:
     counted = merge_by_id(counted, _same_request)
     if len({call.claim.scope for call in counted}) > 1:
         gone: set[int] = set()
-        for cluster in _clusters(counted):
+        for cluster in _clusters(counted, _RESOURCE_AND_INPUT):
             # Twins differ at most in their output, so pair equal outputs first.
             by_output: dict[int, list[Call]] = {}
             for call in cluster:
@@ -40,7 +43,23 @@ def merge_copies(counted: list[Call]) -> list[Call]:
             gone |= set(map(id, cluster)) - set(map(id, left))
         if gone:
             counted = [call for call in counted if id(call) not in gone]
+        if sizes := {call.claim.usage.input for call in counted if call.claim.traits & _RELAY == traits.GATEWAY}:
+            counted = _merge_across_gateways(counted, sizes)
     return counted
+
+
+def _merge_across_gateways(calls: list[Call], sizes: set[int]) -> list[Call]:
+    """A client and its gateway are two services, and share no trace unless the client passes its context on."""
+    unpaired = [call for call in calls if call.claim.usage.input in sizes and not call.claim.traits & traits.RELAYED]
+    gone: set[int] = set()
+    for cluster in _clusters(unpaired, _INPUT_AND_OUTPUT):
+        gone |= set(map(id, cluster)) - set(map(id, merge_overlapping(cluster, _is_relayed)))
+    return [call for call in calls if id(call) not in gone]
+
+
+def _is_relayed(one: Call, other: Call) -> bool:
+    found = {one.claim.traits & _RELAY, other.claim.traits & _RELAY}
+    return found == {0, traits.GATEWAY} and one.claim.resource != other.claim.resource
 
 
 def _same_request(one: Call, other: Call) -> bool:
@@ -80,12 +99,12 @@ def merge_by_id(calls: list[Call], fits: Callable[[Call, Call], bool]) -> list[C
     return merged
 
 
-def _clusters(calls: list[Call]) -> Iterator[list[Call]]:
-    """Runs of calls that have one resource and input count, and whose times chain together."""
+def _clusters(calls: list[Call], likeness: Callable[[Call], tuple[int, int]]) -> Iterator[list[Call]]:
+    """Runs of calls that are alike, and whose times chain together."""
     runs: dict[tuple[int, int], list[Call]] = {}
     ends: dict[tuple[int, int], int] = {}
     for call in sorted(calls, key=attrgetter("start")):
-        key = (call.claim.resource, call.claim.usage.input)
+        key = likeness(call)
         if key in ends and call.start <= ends[key]:
             runs[key].append(call)
             ends[key] = max(ends[key], call.end)
@@ -97,7 +116,7 @@ def _clusters(calls: list[Call]) -> Iterator[list[Call]]:
 
 
 def merge_overlapping(calls: list[Call], fits: Callable[[Call, Call], bool] | None = None) -> list[Call]:
-    """Join each call of one resource to the nearest call in flight that no scope of its own has seen."""
+    """Join each call to the nearest call in flight that no scope of its own has seen."""
     if len(calls) < 2:
         return calls
     kept: dict[int, Call] = {}
@@ -146,8 +165,8 @@ def join(earlier: Call, later: Call, evidence: str) -> Call:
     return earlier
 
 
-def _standing(call: Call) -> tuple[bool, bool]:
-    return is_counted(call.claim), not call.claim.traits & traits.SUM
+def _standing(call: Call) -> tuple[bool, bool, bool]:
+    return is_counted(call.claim), not call.claim.traits & traits.SIGN, not call.claim.traits & traits.SUM
 
 
 def _distance(one: Call, other: Call) -> tuple[bool, int]:

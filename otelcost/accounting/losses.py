@@ -11,7 +11,8 @@ from otelcost.core.doubts import LOST_SPANS, Doubt
 from otelcost.core.observations import Call, SpanKey
 from otelcost.core.times import LATEST, is_dated
 
-_OF_ONE_REQUEST = ("model", "provider", "system")  # words of labels that say nothing about the request next to it
+# Words of labels that say nothing about the request next to it, which may be a sub-agent's or a judge's.
+_OF_ONE_REQUEST = ("model", "provider", "system", "agent", "role", "operation", "tool")
 
 
 class LateCounts(NamedTuple):

@@ -12,10 +12,19 @@ _IF_BOTH = (
     traits.NO_USAGE | traits.BAD_COUNT | traits.FAILED | traits.UNSURE | traits.SUM | traits.OUTER
 ) | traits.RUNNING_TOTAL
 # These describe counts, so a span without counts has no say in them.
-_OF_COUNTS = traits.GUESSED | traits.OUTPUT_INFLATED | traits.OMITS_CACHE | traits.SUM
-_IF_EITHER = (traits.EMBEDDING | traits.INTERRUPTED | traits.REPLIED | traits.HIDDEN_USAGE | traits.STATED) | (
-    traits.STREAM_REQUEST | traits.STREAM_LOG | traits.UNDER_A_CLAIM
+_OF_COUNTS = (traits.GUESSED | traits.OUTPUT_INFLATED | traits.SUM | traits.CACHE_DOUBTS) | (
+    traits.OMITS_THOUGHTS | traits.LOST_ATTRIBUTES | traits.QUOTED
 )
+_IF_EITHER = (traits.EMBEDDING | traits.INTERRUPTED | traits.REPLIED | traits.HIDDEN_USAGE | traits.STATED) | (
+    traits.STREAM_REQUEST
+    | traits.STREAM_LOG
+    | traits.UNDER_A_CLAIM
+    | traits.REGIONAL
+    | traits.DECLINED
+    | traits.GATEWAY
+    | traits.RELAYED
+)
+_OWN_IDS = traits.MADE_UP_ID | traits.GATEWAY  # a gateway gives its client an id of its own
 _COST_RANK = {traits.COST_BILLED: 3, traits.COST_ESTIMATED: 2, traits.COST_FOREIGN: 1, 0: 0}
 
 
@@ -34,7 +43,7 @@ def same_model(one: Claim, other: Claim) -> bool:
 
 def ids_differ(one: Claim, other: Claim) -> bool:
     """Whether the provider itself gave them different response ids."""
-    if not one.response_id or not other.response_id or (one.traits | other.traits) & traits.MADE_UP_ID:
+    if not one.response_id or not other.response_id or (one.traits | other.traits) & _OWN_IDS:
         return False
     return one.response_id != other.response_id
 
@@ -49,8 +58,10 @@ def share_a_scope(one: Call, other: Call) -> bool:
 
 def absorb(call: Call, other: Call, evidence: str) -> None:
     """Make `call` stand for both, with the richest detail of the two."""
-    call.claim = _combine(call.claim, other.claim)
     call.merged += [Merged(other.trace_id, other.span_id, other.claim.scope, evidence), *other.merged]
+    if other.claim.traits & traits.SIGN:  # it has no detail, and may only have been near the call
+        return
+    call.claim = _combine(call.claim, other.claim)
     if other.labels:
         call.labels = other.labels | call.labels if call.labels else other.labels
     # The call is seen if either span is kept, so the laxer sampling applies.
@@ -73,6 +84,8 @@ def _combine(ours: Claim, theirs: Claim) -> Claim:
         exact = theirs if ours.traits & traits.OUTPUT_INFLATED else ours
         if (either ^ both) & traits.OUTPUT_INFLATED and not exact.traits & traits.NO_OUTPUT:
             usage = replace(usage, output=max(exact.usage.output, usage.reasoning + usage.audio_output))
+    if either & traits.GATEWAY and ours.resource != theirs.resource:
+        found |= traits.RELAYED
     if either & traits.BAD_COUNT and found & traits.NO_USAGE:
         found |= traits.BAD_COUNT
 

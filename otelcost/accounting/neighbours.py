@@ -48,6 +48,7 @@ class Neighbours(Generic[K]):
         self._timelines: dict[tuple[int, int], dict[Hashable, _Timeline]] = {}  # by resource and size, then by scope
         # Most resources have one scope, whose times nobody asks for. So they are indexed only once somebody does.
         self._unplaced: dict[int, dict[str, dict[K, None]]] = {}
+        self._gateways: set[int] = set()  # resources
 
     def put(self, key: K, call: Call, is_paired: bool = False) -> None:
         """A span whose call has both halves of a stream no longer waits for one."""
@@ -58,6 +59,8 @@ class Neighbours(Generic[K]):
             self.drop(key)
         self._entries[key] = call, stream, []
         self._unplaced.setdefault(claim.resource, {}).setdefault(claim.scope, {})[key] = None
+        if claim.traits & traits.GATEWAY:
+            self._gateways.add(claim.resource)
         if stream:
             self._place(key)
         if claim.response_id:
@@ -77,7 +80,14 @@ class Neighbours(Generic[K]):
             size = _size(call)
             for each in by_size if size == _NO_COUNT else (size, _NO_COUNT):
                 found += by_size.get(each, ())
-        scopes = self._unplaced.get(claim.resource, {})
+        if self._gateways or claim.traits & traits.GATEWAY:
+            for resource in self._unplaced if claim.traits & traits.GATEWAY else self._gateways:
+                found += self._during(call, resource) if resource != claim.resource else ()
+        return found + self._during(call, claim.resource)
+
+    def _during(self, call: Call, resource: int) -> list[Any]:
+        claim, found = call.claim, list[Any]()
+        scopes = self._unplaced.get(resource, {})
         if len(scopes) <= (claim.scope in scopes) and not claim.traits & STREAM:
             return found
 
@@ -85,12 +95,12 @@ class Neighbours(Generic[K]):
             self._place(key)
         size, start, end = _size(call), min(call.start, call.end), max(call.start, call.end)
         for each in (_ANY_COUNT,) if size == _NO_COUNT else (size, _NO_COUNT):
-            for scope, timeline in self._timelines.get((claim.resource, each), {}).items():
+            for scope, timeline in self._timelines.get((resource, each), {}).items():
                 if scope != claim.scope:
                     found += [entry.key for entry in timeline.during(start, end) if _may_join(claim, size, entry)]
         if claim.traits & STREAM:
             end += LONGEST_STREAM if claim.traits & traits.STREAM_REQUEST else 0
-            for timeline in self._timelines.get((claim.resource, _STREAMS), {}).values():
+            for timeline in self._timelines.get((resource, _STREAMS), {}).values():
                 found += [entry.key for entry in timeline.during(start, end)]
         return found
 

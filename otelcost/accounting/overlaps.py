@@ -130,6 +130,8 @@ def _one_is_blind(one: Call, other: Call) -> bool:
 
 def _fits(one: Call, other: Call) -> bool:
     ours, theirs = one.claim, other.claim
+    if (ours.traits | theirs.traits) & traits.SIGN:
+        return True
     if (ours.traits ^ theirs.traits) & traits.FAILED:
         return False
     if is_counted(ours) and is_counted(theirs):

@@ -6,6 +6,7 @@ from operator import attrgetter
 
 from msgspec import Struct
 
+from otelcost.accounting.idle_agents import without_idle_agents
 from otelcost.accounting.losses import Shortfall
 from otelcost.accounting.tree import CycleError, Owner, Tree, build_tree, cut_cycles, inherited_labels, owner_of
 from otelcost.accounting.wrappers import Child, Judgement, judge
@@ -99,7 +100,7 @@ def _calls_in_tree(trace_id: str, tree: Tree) -> TraceCalls:
             children[span_id].sort(key=lambda child: IN_START_ORDER(child[0]))
         roots = [seen for seen in roots if seen.span_id not in adopted]
     if not children:
-        return TraceCalls(list(calls.values()))
+        return TraceCalls(without_idle_agents(list(calls.values())))
 
     parents_first = [seen.span_id for seen in roots if seen.span_id in children]
     if len(children) > len(parents_first):
@@ -122,4 +123,4 @@ def _calls_in_tree(trace_id: str, tree: Tree) -> TraceCalls:
     for seen in roots:
         if root := judged[seen.span_id].call if seen.span_id in judged else calls[seen.span_id]:
             final.append(root)
-    return TraceCalls(final, shortfalls, judged)
+    return TraceCalls(without_idle_agents(final), shortfalls, judged)

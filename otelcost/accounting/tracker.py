@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct, field
 
 from otelcost.accounting.growing_trace import GrowingTrace
+from otelcost.accounting.idle_agents import IdleAgents
 from otelcost.accounting.losses import LateCounts, Shortfall, late_counts
 from otelcost.accounting.neighbours import Neighbours
 from otelcost.accounting.overlaps import STREAM
@@ -43,6 +44,7 @@ class Tracker:
         self.spans = 0
         self.doubts: set[Doubt] = set()
         self._traces: dict[str, GrowingTrace] = {}
+        self._agents: dict[str, IdleAgents] = {}
         self._candidates: dict[SpanKey, Call] = {}  # the calls as their own traces give them
         self._groups: dict[SpanKey, _Group] = {}  # of each candidate
         self._neighbours: Neighbours[tuple[SpanKey, bool]] = Neighbours()  # candidates, and (True) merged calls
@@ -67,13 +69,15 @@ class Tracker:
             self.spans += len(observations)
             trace = self._traces.get(trace_id) or self._traces.setdefault(trace_id, GrowingTrace(trace_id))
             before, after = trace.add(observations)
+            agents = self._agents.get(trace_id) or self._agents.setdefault(trace_id, IdleAgents())
+            were, are = agents.follow(*([call for part in parts for call in part.calls] for parts in (before, after)))
+            old.update({call.key: call for call in were})
+            new.update({call.key: call for call in are})
             for part in before:
-                old.update({(trace_id, call.span_id): call for call in part.calls})
                 for shortfall in part.shortfalls:
                     del self._shortfalls[shortfall.doubt]
                     standing[shortfall.doubt] = False
             for part in after:
-                new.update({(trace_id, call.span_id): call for call in part.calls})
                 for shortfall in part.shortfalls:
                     self._shortfalls[shortfall.doubt] = shortfall
                     self._awaiting |= {(trace_id, span_id): shortfall.doubt for span_id in shortfall.awaited}

@@ -1,6 +1,7 @@
 """What a span with usage below it is. `judge` is the table "Spans above other spans" in docs/counting.md."""
 
 from collections.abc import Iterable
+from operator import add, attrgetter, gt
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,8 +12,12 @@ from otelcost.accounting.merge import absorb, ids_differ, is_counted, same_model
 from otelcost.accounting.overlaps import MAY_MATCH_BY_TIME
 from otelcost.core import traits
 from otelcost.core.observations import Call, Claim
+from otelcost.core.units import UNITS
 
 _FAILED, _SUM = traits.FAILED, traits.SUM
+_MEASURES = {unit.name: unit.default for unit in UNITS if unit.stands_alone}  # the units that are not tokens
+_measures = attrgetter(*_MEASURES)
+_UNMEASURED, _ONE_REQUEST = (0,) * len(_MEASURES), tuple(_MEASURES.values())
 _MOST_AWAITED = 64  # from each span further down, so that a deep trace stays linear
 
 
@@ -24,6 +29,7 @@ class Settled(Struct, frozen=True, gc=False):
     sample: Call | None = None  # any of them that was not refused
     summed: Claim | None = None  # one that has counts, and no tool span above it
     awaited: tuple[str, ...] = ()  # those that have no counts, by span id
+    measures: tuple[int, ...] = _UNMEASURED
 
 
 class Judgement(Struct, gc=False):
@@ -47,6 +53,19 @@ class _Below(Struct, gc=False):
 def judge(span: Call, children: Iterable[Child]) -> Judgement:
     """The calls of `children` may be merged with `span`, and so changed."""
     claim, below = span.claim, _below(children)
+    if claim.traits & traits.SIGN:
+        return _judge_sign(span, below)
+    if len(below.calls) > len(below.counted):
+        # A call accounts for the signs below it. A total with other calls below it leaves each request to be matched.
+        is_total = claim.traits & (_SUM | traits.UNSURE) and (below.counted or below.settled.sample)
+        below.calls = _without(traits.AGENT_SIGN if is_total else traits.SIGN, below.calls)
+    if claim.traits & (_SUM | traits.UNSURE) and _measures(claim.usage) != _ONE_REQUEST:
+        return _judge_measured_total(span, below)
+    return _judge(span, below)
+
+
+def _judge(span: Call, below: _Below) -> Judgement:
+    claim = span.claim
     if not is_counted(claim):
         return _judge_without_counts(span, below)
     if not below.counted and not below.settled.summed:
@@ -62,6 +81,34 @@ def judge(span: Call, children: Iterable[Child]) -> Judgement:
     if not claim.traits & _SUM and _is_own_call(claim, below):
         return _judgement(span, below.calls, below)
     return _judge_total(span, below)
+
+
+def _judge_measured_total(span: Call, below: _Below) -> Judgement:
+    """A total's images, seconds or requests belong to no one call below it, and must all be found there."""
+    claim, found = span.claim, _settle(below.settled, [call.copy() for call in below.calls], None)
+    if not found.input and not any(
+        count for count, default in zip(found.measures, _ONE_REQUEST, strict=True) if not default
+    ):
+        return _judge(span, below)
+    doubt = lost_spans(span, [*below.calls, found.sample] if found.sample else below.calls)
+    span.claim = replace(claim, usage=replace(claim.usage, **_MEASURES))
+    judgement = _judge(span, below)
+    if any(map(gt, _measures(claim.usage), found.measures)):
+        judgement.shortfall = Shortfall(doubt, 1, 0)
+        judgement.why = "it claims more than the calls below it have: spans were lost"
+    return judgement
+
+
+def _judge_sign(span: Call, below: _Below) -> Judgement:
+    """An agent, or a request to a model's address, is a call of unknown cost if nothing below it is one."""
+    calls = _without(traits.AGENT_SIGN, below.calls) if len(below.calls) > len(below.counted) else below.calls
+    if not calls and below.settled is _NOTHING:
+        return Judgement(span, _NOTHING, [])
+    return _judgement(None if calls[1:] or not calls else calls[0], calls, below, "there are calls below it")
+
+
+def _without(signs: int, calls: list[Call]) -> list[Call]:
+    return [call for call in calls if not call.claim.traits & signs]
 
 
 def _repeated_call(claim: Claim, counted: list[Call]) -> Call | None:
@@ -111,7 +158,9 @@ def _judge_total(span: Call, below: _Below) -> Judgement:
         frozenset(call.span_id for call in final if found.awaited and is_counted(call.claim)),
     )
     # A span further up takes this one at its word, so that the same loss is not found again.
-    taken = Settled(max(usage.input, found.input), max(usage.output, found.output), found.sample, claim)
+    taken = Settled(
+        max(usage.input, found.input), max(usage.output, found.output), found.sample, claim, (), found.measures
+    )
     return Judgement(None, taken, final, why, shortfall)
 
 
@@ -188,28 +237,30 @@ def _below(children: Iterable[Child]) -> _Below:
 def _add_up(deeper: list[tuple[Settled, bool]]) -> Settled:
     tokens_in = tokens_out = 0
     sample = summed = None
+    measures = _UNMEASURED
     awaited: list[str] = []
     for each, is_behind_tool in deeper:
         tokens_in += each.input
         tokens_out += each.output
+        measures = tuple(map(add, measures, each.measures))
         sample = sample or each.sample
         summed = summed or (None if is_behind_tool else each.summed)
         awaited += each.awaited[:_MOST_AWAITED]
-    return Settled(tokens_in, tokens_out, sample, summed, tuple(awaited))
+    return Settled(tokens_in, tokens_out, sample, summed, tuple(awaited), measures)
 
 
 def _settle(before: Settled, calls: list[Call], summed: Claim | None) -> Settled:
     tokens_in, tokens_out, sample = before.input, before.output, before.sample
-    awaited = []
+    awaited, measures = [], before.measures
     for call in calls:
         claim = call.claim
         if claim.traits & _FAILED:
             continue
-        sample = call
+        sample, measures = call, tuple(map(add, measures, _measures(claim.usage)))
         if not claim.traits & MAY_MATCH_BY_TIME or is_counted(claim):
             tokens_in += claim.usage.input
             tokens_out += claim.usage.output
         else:
             call.claim = replace(claim, traits=claim.traits | traits.UNDER_A_CLAIM)
             awaited.append(call.span_id)
-    return Settled(tokens_in, tokens_out, sample, summed, (*before.awaited, *awaited))
+    return Settled(tokens_in, tokens_out, sample, summed, (*before.awaited, *awaited), measures)

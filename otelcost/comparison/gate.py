@@ -9,6 +9,8 @@ from otelcost.core.errors import OtelcostError
 from otelcost.core.money import dollars
 from otelcost.core.verdict import Bounds, Limit, Verdict
 
+_LOW_BASE = "the base may have cost less than its total"
+
 
 class Limits(NamedTuple):
     percent: Decimal | None = None
@@ -39,11 +41,13 @@ def check(limits: Limits, base: Side, head: Side) -> Gate | None:
     if limits.usd is not None:
         allowed[dollars(limits.usd)] = Fraction(limits.usd)
 
-    reason, passed = f"the limit cannot be verified: {why_unverifiable(base, head)}", []
+    reason, passed = f"the limit cannot be verified: {why_unverifiable(base, head) or _LOW_BASE}", []
     # Against a base that is only a floor, an increase may be no increase at all.
     if base.calls and base.high_usd is not None:
         least = after - Fraction(base.high_usd)
-        most = None if head.high_usd is None or not head.calls else Fraction(head.high_usd) - before
+        # What may lower both sides, as an unknown cache price does, is no increase. What lowers only the base is.
+        lower = max(before - Fraction(base.low_usd) - (after - Fraction(head.low_usd)), Fraction(0))
+        most = None if head.high_usd is None or not head.calls else Fraction(head.high_usd) - before + lower
         verdicts = {name: Limit(amount).verdict(Bounds(least, least, most)) for name, amount in allowed.items()}
         if passed := [name for name, verdict in verdicts.items() if verdict is Verdict.EXCEEDED]:
             reason = f"the increase is above the limit of {' and of '.join(passed)}"

@@ -82,6 +82,8 @@ def _rate(price: "ModelPrice", implied: Prices, thresholds: set[int] | None = No
         for key, unit in _UNIT_OF.items():
             if key in given:
                 found[unit.name] = _at_size(given[key], size) * unit.per / unit.catalog[key]
+        if "image_input" in found and "output" in found:  # the plain output price of an image model is for images
+            found.setdefault("image_output", found["output"])
         return {unit.name: found[unit.name] for unit in UNITS if unit.name in found}
 
     if not is_flat(at(0)) and (missing := [side for side in ("input", "output") if side not in at(0)]):

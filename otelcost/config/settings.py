@@ -9,6 +9,7 @@ from pydantic import Field
 
 from otelcost.config import yaml_file
 from otelcost.config.catalog import bundled_catalog
+from otelcost.config.emitters import EmitterSettings
 from otelcost.config.rates import Models, entries
 from otelcost.config.runs import RunSettings
 from otelcost.config.serve import ServeSettings
@@ -19,11 +20,13 @@ DEFAULT_PATH = Path("otelcost.yaml")
 
 class Config(RunSettings, ServeSettings):
     models: Models = Field(default_factory=dict)
+    emitters: dict[str, EmitterSettings] = Field(default_factory=dict)
     prefer: Literal["reported", "derived"] = "reported"
 
     def rates(self, catalog: bool = False) -> RateTable:
         """With `catalog`, list prices cover the models that have no declared rate."""
-        return RateTable(entries(self.models), self.prefer == "derived", bundled_catalog() if catalog else None)
+        taught = tuple(each.teaching(scope) for scope, each in self.emitters.items())
+        return RateTable(entries(self.models), self.prefer == "derived", bundled_catalog() if catalog else None, taught)
 
 
 ConfigSource: TypeAlias = Config | Mapping[str, Any] | str | os.PathLike[str] | None

@@ -42,6 +42,7 @@ class Span(Struct, gc=False):
     status: Status = NO_STATUS
     attributes: Any = ()  # only the batch's codec can read these two
     events: Any = ()
+    dropped_attributes: int = 0
 
 
 class Event(Struct):
@@ -54,6 +55,9 @@ class Codec(Protocol):
         """Decode the picked attributes into str, int, float, bool, list, dict or None."""
 
     def events(self, span: Span) -> Sequence[Event]: ...
+
+    def with_events(self, spans: Sequence[Span], word: bytes) -> Sequence[Span]:
+        """At least those spans whose events have this word in them."""
 
 
 class Resource(Struct, frozen=True):
@@ -118,6 +122,9 @@ class _Decoded:
     def events(self, span: Span) -> Sequence[Event]:
         events: Sequence[Event] = span.events
         return events
+
+    def with_events(self, spans: Sequence[Span], word: bytes) -> Sequence[Span]:
+        return [span for span in spans if span.events]
 
 
 # For spans whose `attributes` is a sequence of plain values, and whose `events` are Events.

@@ -55,12 +55,7 @@ def _tokens(name: str, noun: str, listed_as: str, **details: Any) -> Unit:
 
 
 _SAME, _CHEAPER, _DEARER = Unrated.SAME, Unrated.CHEAPER, Unrated.DEARER
-_LIFETIME = {
-    "part_of": ("cache_write",),
-    "unrated": _DEARER,
-    "fallback": "cache_write",
-    "stated_by": traits.LIFETIME_STATED,
-}
+_LIFETIME = {"part_of": ("cache_write",), "unrated": _DEARER, "fallback": "cache_write"}
 _AUDIO = {"is_modality": True, "reason": "no_audio_rate"}
 
 # fmt: off
@@ -71,16 +66,18 @@ UNITS = (
     _tokens("cache_write", "cache-write", "cache_write_mtok", part_of=("input",), unrated=_DEARER, fallback="input",
             ceiling=Fraction(5, 4)),
     _tokens("reasoning", "reasoning", "output_reasoning_mtok", part_of=("output",), unrated=_SAME, fallback="output"),
-    _tokens("cache_write_1h", "one-hour cache-write", "cache_write_1h_mtok", ceiling=Fraction(2), **_LIFETIME),
-    _tokens("cache_write_12h", "twelve-hour cache-write", "cache_write_12h_mtok", ceiling=Fraction(5, 2), **_LIFETIME),
+    _tokens("cache_write_1h", "one-hour cache-write", "cache_write_1h_mtok", ceiling=Fraction(2),
+            stated_by=traits.HOUR_WRITES_STATED, **_LIFETIME),
+    _tokens("cache_write_12h", "twelve-hour cache-write", "cache_write_12h_mtok", ceiling=Fraction(5, 2),
+            stated_by=traits.LONG_WRITES_STATED, **_LIFETIME),
     _tokens("audio_input", "audio input", "input_audio_mtok", part_of=("input",), **_AUDIO),
     _tokens("audio_cache_read", "audio cache-read", "cache_audio_read_mtok", part_of=("cache_read", "audio_input"),
-            unrated=_CHEAPER, fallback="audio_input"),
+            unrated=_CHEAPER, fallback="audio_input", stated_by=traits.CACHED_MEDIA_STATED),
     _tokens("audio_output", "audio output", "output_audio_mtok", part_of=("output",), **_AUDIO),
     _tokens("image_input", "image input", "input_image_mtok", part_of=("input",), unrated=_SAME, fallback="input",
             is_modality=True, stated_by=traits.INPUT_IMAGES_STATED),
     _tokens("image_cache_read", "image cache-read", "cache_image_read_mtok", part_of=("cache_read", "image_input"),
-            unrated=_SAME, fallback="cache_read"),
+            unrated=_SAME, fallback="cache_read", stated_by=traits.CACHED_MEDIA_STATED),
     _tokens("image_output", "image output", "output_image_mtok", part_of=("output",), unrated=_DEARER,
             fallback="output", is_modality=True, stated_by=traits.OUTPUT_IMAGES_STATED),
     Unit("web_search", "web search", keys={"web_search_per_thousand": 1000}, catalog={"web_searches_kcount": 1000},
@@ -92,6 +89,9 @@ UNITS = (
          stands_alone=True),
     Unit("requests", "request", unrated=Unrated.FREE, keys={"per_request": 1, "requests_per_thousand": 1000},
          catalog={"requests_kcount": 1000}, stands_alone=True, default=1),
+    # Anthropic bills the request that compacts a conversation beside the counts of the reply.
+    _tokens("compaction_input", "compaction input", "compaction_input_mtok", unrated=_SAME, fallback="input"),
+    _tokens("compaction_output", "compaction output", "compaction_output_mtok", unrated=_SAME, fallback="output"),
 )
 # fmt: on
 

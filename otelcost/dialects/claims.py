@@ -7,15 +7,18 @@ from otelcost.core import traits
 from otelcost.core.observations import Claim
 from otelcost.core.spans import Attributes, Codec, Keys, Span
 from otelcost.core.tiers import tier_name
-from otelcost.core.usage import NO_COUNTS
+from otelcost.core.usage import NO_COUNTS, Usage
 from otelcost.dialects import failures, names
-from otelcost.dialects.counts import NOTHING, as_number, larger, normalise
+from otelcost.dialects.counts import NOTHING, as_count, as_number, larger, normalise
 from otelcost.dialects.description import Description, Kind, as_text
 from otelcost.dialects.layout import Layout
 from otelcost.dialects.payloads import parse
+from otelcost.dialects.provider_usage import Metered
+from otelcost.dialects.replies import Reply, read_reply
 
 _LIBRARY_IDS = ("aitxt-", "aiobj-", "run-", "lc_run-")
 _UNUSUAL_IDS = ('"', *_LIBRARY_IDS)
+_IN_DOUBT = traits.CACHE_DOUBTS | traits.OMITS_THOUGHTS
 _UNSET_OR_OK = (0, 1)
 _CALL, _UNKNOWN = Kind.CALL, Kind.UNKNOWN
 
@@ -34,18 +37,29 @@ def read_claim(
             read = normalise(what.excluded, *common(values))
         reading = read if reading is NOTHING else larger(reading, read)
 
-    tier, billed = what.tier, None
+    tier, billed, settled, unread = what.tier, None, 0, ()
+    accounts: list[Metered | None] = []
     if layout.payloads or what.more_usage:
         accounts = [reader(values[position]) for position, reader in layout.payloads]
         if what.more_usage:
             accounts.append(what.more_usage(Attributes(span, keys, codec)))
         for metered in filter(None, accounts):
             reading = larger(reading, (metered.usage, metered.traits))
-            tier = tier_name(metered.tier) or tier
-            billed = billed if metered.cost is None else metered.cost
+    reply = _reply(what.replies, Attributes(span, keys, codec), reading[0]) if what.replies else None
+    if reply:
+        is_quoted = what.kind is not _CALL and reading is NOTHING
+        reading = larger(reading, (reply.metered.usage, reply.metered.traits | is_quoted * traits.QUOTED))
+        accounts.append(reply.metered)
+    for metered in filter(None, accounts):
+        tier = tier_name(metered.tier) if metered.tier else tier
+        billed = billed if metered.cost is None else metered.cost
+        settled |= metered.settles
+        unread += metered.unread  # type: ignore[assignment]
 
     usage, found = reading
-    found |= what.traits
+    found |= what.traits & ~settled
+    if found & _IN_DOUBT:
+        found &= ~_shown_by_counts(usage, layout, values)
     response_id = values[layout.response_id]
     if response_id is None:
         response_id = ""
@@ -59,9 +73,19 @@ def read_claim(
         claim.traits |= traits.COST_BILLED
     elif layout.cost:
         _read_cost(claim, layout, what, values)
-    if layout.unread:
-        unread = tuple(key for key in layout.unread if key not in what.reads)
-        claim.unread = _numeric(unread, Attributes(span, keys, codec))
+    if layout.unread or unread:
+        own = _numeric(tuple(key for key in layout.unread if key not in what.reads), Attributes(span, keys, codec))
+        claim.unread = tuple(sorted({*own, *unread} - layout.ignored))
+    if reply:
+        claim.model = claim.model or reply.model
+        if not response_id and (quoted_id := reply.response_id):
+            claim.response_id = quoted_id
+            claim.traits |= traits.MADE_UP_ID  # a gateway may have written it
+    if span.dropped_attributes:
+        claim.traits |= traits.LOST_ATTRIBUTES
+    if not usage.output and usage.input and not found & traits.EMBEDDING:
+        reason = as_text(Attributes(span, keys, codec).get(*names.FINISH_REASONS, names.STOP_REASON))
+        claim.traits |= traits.DECLINED if "refusal" in reason else 0
     if not claim.model:
         claim.model = claim.request_model = _requested_model(Attributes(span, keys, codec))
     if what.kind is not _CALL and not _place(claim, layout, what):
@@ -71,6 +95,22 @@ def read_claim(
     if layout.has_error_type or (span.status.code not in _UNSET_OR_OK and span.status.is_error):
         _read_failure(claim, Attributes(span, keys, codec))
     return claim
+
+
+def _reply(candidates: Keys, attributes: Attributes, own: Usage) -> Reply | None:
+    for key in candidates:
+        if reply := read_reply(attributes.get(key), own):
+            return reply
+    return None
+
+
+def _shown_by_counts(usage: Usage, layout: Layout, values: list[Any]) -> int:
+    """The doubts that a span's own figures settle."""
+    settled = traits.OMITS_THOUGHTS if usage.reasoning else 0
+    cached = usage.cache_read + usage.cache_write
+    if cached and all(as_count(common(values)[0]) != usage.input for common, _ in layout.vocabularies):
+        settled |= traits.CACHE_DOUBTS  # the cache was added, or came with a usage object
+    return settled
 
 
 def _place(claim: Claim, layout: Layout, what: Description) -> bool:

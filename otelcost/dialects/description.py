@@ -44,12 +44,14 @@ _OPERATIONS = {
     **_kinds(Kind.TOOL, "execute_tool tool ai.toolcall"),
     **_kinds(Kind.FREE, "fetch_response count_tokens"),
 }
+_NEED_A_MODEL = frozenset(("invoke_agent", "agent", "reranker", "rerank"))
 _FREE_NAMES = re.compile(
     r"(?:^|[. ])_?(?:a?count_?tokens|InputTokenCountResponse|prepare_chat_with_tools)\b", re.IGNORECASE
 )
 
 _PROVIDERS = {
     "vertex_ai": "gcp.vertex_ai",
+    "gcp.gen_ai": "gcp.gemini",
     "vertexai": "gcp.vertex_ai",
     "gemini": "gcp.gemini",
     "google": "gcp.gemini",
@@ -86,11 +88,13 @@ class Description:
     traits: int = 0
     excluded: int = 0  # counts.CACHE and counts.REASONING
     estimates_cost: bool = False
+    is_agent: bool = False  # or anything else that is nothing without a model
     may_claim: bool = True  # set once the rules have run
     # For what differs from span to span.
     is_free: Callable[[Attributes], bool] | None = None
     more_usage: Callable[[Attributes], Metered | None] | None = None
     amend: Callable[[Claim, Attributes], None] | None = None
+    replies: tuple[str, ...] = ()  # attributes that may hold the provider's reply
     reads: tuple[str, ...] = ()  # usage-like attributes that the emitter's rules account for
 
     def text(self, *keys: str) -> str:
@@ -113,6 +117,7 @@ def describe(name: str, emitter: Scope, facts: Mapping[str, Any], keys: frozense
     span = Description(name, emitter, facts, keys, emitter.name)
     operations = [span.text(key).lower() for key in names.OPERATION]
     span.kind = next((_OPERATIONS[each] for each in operations if each in _OPERATIONS), Kind.UNKNOWN)
+    span.is_agent = span.kind is not Kind.TOOL and not _NEED_A_MODEL.isdisjoint(operations)
     span.request_model = _model(span.text(*names.REQUEST_MODEL))
     span.model = _model(span.text(*names.RESPONSE_MODEL)) or span.request_model
     span.provider = provider_name(span.text(*names.PROVIDER))

@@ -5,16 +5,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from msgspec.structs import replace
+
 from otelcost.core import traits
 from otelcost.core.observations import Claim
 from otelcost.core.spans import Attributes
-from otelcost.dialects import claude, litellm, names, payloads, streams, vercel
-from otelcost.dialects.counts import CACHE, REASONING
+from otelcost.core.times import SECOND
+from otelcost.dialects import claude, coding_agents, litellm, names, payloads, streams, vercel
+from otelcost.dialects.counts import CACHE, REASONING, as_count
 from otelcost.dialects.description import Description, Kind, provider_name
 from otelcost.dialects.provider_usage import Metered
 from otelcost.dialects.scopes import CLAUDE_CODE, OPENINFERENCE, OTEL
 
 _AUTOMATIC_TOOL_CALL = "message.tool_calls.0.tool_call.function.name"
+_QUICKEST_REQUEST = SECOND // 500
 _MLFLOW_REPLY = "mlflow.spanOutputs"
 _REPLY_ID = re.compile(r'\{"id": ?"((?:msg_|resp_|chatcmpl-)[\w-]{1,200})"')
 
@@ -56,7 +60,7 @@ def _openllmetry_anthropic(span: Description) -> None:
 
 def _openllmetry_langchain(span: Description) -> None:
     if span.provider == "anthropic":  # cache writes are recorded as 0
-        span.traits |= traits.OMITS_CACHE
+        span.traits |= traits.OMITS_WRITES
 
 
 def _openllmetry_gemini(span: Description) -> None:
@@ -107,6 +111,9 @@ def _openlit(span: Description) -> None:
         span.excluded |= REASONING
     elif library == "openai" and span.text("gen_ai.request.stream") == "true" and not span.has_cache_counts:
         span.traits |= traits.GUESSED
+    elif span.emitter.name.endswith("langchain") and span.provider == "anthropic":
+        # The cache is in no count, and recorded as 0.
+        span.amend = partial(_if_none, "cache_read", traits.OMITS_INPUT)
     operation, _, model = span.name.partition(" ")
     if operation in _OPENLIT_FREE:
         span.kind = Kind.FREE
@@ -165,6 +172,14 @@ def _mlflow(span: Description) -> None:
     if span.kind is Kind.CALL:
         is_stream = span.name.endswith("generate_content_stream")
         span.amend = partial(streams.check_reply, _MLFLOW_REPLY) if is_stream else _id_from_outputs
+        if span.name == "ChatAnthropic":  # LangChain gives its cache writes as 0
+            span.amend = partial(_if_none, "cache_write", traits.OMITS_WRITES)
+    elif span.name == "model":  # LangGraph's node, whose output has the provider's own counts
+        span.kind = Kind.UNKNOWN
+
+
+def _if_none(unit: str, doubt: int, claim: Claim, _: Attributes) -> None:
+    claim.traits |= 0 if getattr(claim.usage, unit) else doubt
 
 
 def _id_from_outputs(claim: Claim, attributes: Attributes) -> None:
@@ -178,6 +193,56 @@ def _id_from_outputs(claim: Claim, attributes: Attributes) -> None:
 def _any_agent(span: Description) -> None:
     if span.text("gen_ai.operation.name") == "call_llm":
         span.estimates_cost = True
+
+
+def _input_leaves_out_cache(span: Description) -> None:
+    if span.provider == "anthropic":
+        span.excluded |= CACHE
+
+
+def _openllmetry_js_openai(span: Description) -> None:
+    # It makes up the counts of a chat stream, and nothing tells a stream's span from another.
+    span.amend = _guessed_if_chat
+
+
+def _guessed_if_chat(claim: Claim, _: Attributes) -> None:
+    claim.traits |= traits.GUESSED if claim.response_id.startswith("chatcmpl-") and claim.usage.input else 0
+
+
+def _spring(span: Description) -> None:
+    _input_leaves_out_cache(span)
+    if span.kind is Kind.CALL and not span.has_cache_counts:  # as before 2.0, where a tool loop keeps running totals
+        span.amend = _repeated_after_tools
+
+
+def _repeated_after_tools(claim: Claim, attributes: Attributes) -> None:
+    claim.traits |= traits.RUNNING_TOTAL if "tool" in str(attributes.get(*names.FINISH_REASONS)).lower() else 0
+
+
+def _laminar(span: Description) -> None:
+    if span.name == "gemini.generate_content_stream":
+        span.amend = _answer_counted_twice
+
+
+def _answer_counted_twice(claim: Claim, attributes: Attributes) -> None:
+    """Its total has the answer twice, so the thoughts that it reveals are too many by that."""
+    usage, answer = claim.usage, as_count(attributes.get(*names.GEN_AI["output"])) or 0
+    if attributes.get(*names.GEN_AI["reasoning"]) is None and usage.reasoning >= answer:
+        claim.usage = replace(usage, output=usage.output - answer, reasoning=usage.reasoning - answer)
+
+
+def _dspy(span: Description) -> None:
+    span.is_free = _came_from_a_cache
+
+
+def _came_from_a_cache(attributes: Attributes) -> bool:
+    span = attributes.span
+    return 0 < span.end - span.start < _QUICKEST_REQUEST and not span.status.is_error
+
+
+def _haystack(span: Description) -> None:
+    if span.name.startswith("Agent.run"):  # its model calls are only in its output
+        span.kind = Kind.UNKNOWN
 
 
 def _payload(key: str) -> Callable[[Attributes], Metered | None]:
@@ -207,6 +272,14 @@ EMITTERS = (
     Emitter(_any_agent, markers=("gen_ai.usage.input_cost",)),
     Emitter(claude.code_rules, (CLAUDE_CODE, "claude-code", "claude_code"), facts=claude.FACTS, sees_bare_spans=True),
     Emitter(claude.agent_sdk_rules, (OPENINFERENCE + "claude_agent_sdk",)),
+    Emitter(coding_agents.codex_rules, ("codex",), facts=coding_agents.FACTS),
+    Emitter(coding_agents.gemini_rules, ("gemini-cli",), facts=coding_agents.FACTS),
+    Emitter(_input_leaves_out_cache, ("@traceloop/instrumentation-anthropic",)),
+    Emitter(_openllmetry_js_openai, ("@traceloop/instrumentation-openai",)),
+    Emitter(_spring, ("org.springframework.",)),
+    Emitter(_laminar, ("lmnr.tracer",)),
+    Emitter(_dspy, (OPENINFERENCE + "dspy",)),
+    Emitter(_haystack, (OPENINFERENCE + "haystack",)),
     Emitter(vercel.rules, markers=("ai.operationId",)),
 )
 

@@ -6,7 +6,9 @@ from typing import Any
 
 from otelcost.core.memo import Memo
 from otelcost.core.spans import Keys, Pick, Scope
-from otelcost.dialects import emitters, names, payloads, scopes
+from otelcost.core.teaching import IGNORE, Teaching
+from otelcost.dialects import emitters, hosts, names, payloads, replies, scopes, signs
+from otelcost.dialects.absences import mark_absences
 from otelcost.dialects.description import Description, Kind, describe
 
 RECENT = 64
@@ -20,13 +22,14 @@ _FACTS = emitters.FACTS | {
     *names.TIER,
     *names.SPEED,
     *names.NOT_BILLED,
+    hosts.ADDRESS,
     names.COST_SOURCE,
     names.COST_CURRENCY,
 }
 _COUNTS = frozenset(key for vocabulary in names.VOCABULARIES for field in vocabulary.values() for key in field)
 _COSTS = frozenset((*names.COST, *names.ESTIMATED_COST, *(key for parts in names.COST_PARTS for key in parts)))
 _KNOWN = _FACTS | _COUNTS | _COSTS | emitters.MARKERS | scopes.KEYS | names.REPLY_SIGNS
-_KNOWN |= {*names.TOOL_NAME, *names.AGENT_NAME, names.ERROR_TYPE}
+_KNOWN |= {*names.TOOL_NAME, *names.AGENT_NAME, names.ERROR_TYPE, names.STOP_REASON, *signs.URL, *signs.SAMPLING}
 
 
 def _is_unread(key: str) -> bool:
@@ -42,7 +45,10 @@ def _is_raw(key: str, field: str) -> bool:
 
 _MATTERS: Memo[str, bool] = Memo(
     lambda key: (
-        bool(key in _KNOWN or payloads.reader_for(key) or payloads.LITELLM_RAW.fullmatch(key)) or _is_unread(key)
+        bool(
+            key in _KNOWN or payloads.reader_for(key) or payloads.LITELLM_RAW.fullmatch(key) or replies.KEY.search(key)
+        )
+        or _is_unread(key)
     ),
     limit=1 << 16,
 )
@@ -54,13 +60,18 @@ class Layout:
     The reader appends the span's name, at -2, and None, at -1, which stands for an attribute that is not there.
     """
 
-    def __init__(self, scope: Scope, keys: Keys, dimensions: Mapping[str, Keys]) -> None:
+    def __init__(self, scope: Scope, keys: Keys, dimensions: Mapping[str, Keys], taught: Teaching) -> None:
         self._scope = scope
+        self._taught = taught
         self._keys = present = frozenset(keys)
         self._emitters = emitters.emitters_of(scope.name, present)
-        self.unread = tuple(filter(_is_unread, keys))
+        units = {key: unit for key, unit in taught.units if key in present}
+        self.ignored = frozenset(key for key, unit in taught.units if unit == IGNORE)
+        self.unread = tuple(key for key in keys if _is_unread(key) and key not in units)
+        own = {unit: (key,) for key, unit in units.items() if unit != IGNORE}
+        self._teaches_cache = not own.keys().isdisjoint(("cache_read", "cache_write"))
         readers = [(key, reader) for key in keys if (reader := payloads.reader_for(key))]
-        self.has_usage = bool(readers or self.unread) or not present.isdisjoint(_COUNTS | _COSTS)
+        self.has_usage = bool(readers or self.unread or own) or not present.isdisjoint(_COUNTS | _COSTS)
 
         own_facts = {key for emitter in self._emitters for key in emitter.facts} if scope.name else emitters.FACTS
         self._facts = [
@@ -70,8 +81,10 @@ class Layout:
         self.wanted = list(self._facts)
         self.descriptions: Memo[tuple[Any, ...], Description] = Memo(self.describe)
         # Nothing on such a span can make it a call or a tool.
+        recorded = list(filter(replies.KEY.search, keys))
         self.is_plain = not (
             self.has_usage
+            or recorded
             or not present.isdisjoint((*_MODELS, *names.OPERATION, *names.TOOL_NAME, "request_data", "tool_name"))
             or any(emitter.sees_bare_spans for emitter in self._emitters)
             or (not scope.name and scopes.is_bare(present))
@@ -82,8 +95,13 @@ class Layout:
         spoken = [each for each in names.VOCABULARIES if not present.isdisjoint(each["input"] + each["output"])]
         if not spoken:  # any other count alone still shows that something was used
             spoken = [each for each in names.VOCABULARIES if any(map(present.intersection, each.values()))][:1]
+        if own:  # with the conventions' names, since an emitter may spell only some counts its own way
+            spoken = [each for each in spoken if each is not names.GEN_AI] + [names.GEN_AI | own]
         self.vocabularies = list(map(self._count_positions, spoken))
         self.payloads = [(self._position((key,)), reader) for key, reader in readers]
+        self._recorded = recorded
+        self.url = self._position(signs.URL) if self.is_plain and taught.model_calls else -1
+        self.sampling = [(key, self._position((key,))) for key in keys if key in signs.SAMPLING]
         self.response_id = self._position((*names.RESPONSE_ID, *(key for key in keys if _is_raw(key, "id"))))
         self.cost, self.cost_is_estimate = self._cost_positions()
         self.has_error_type = names.ERROR_TYPE in present
@@ -104,8 +122,16 @@ class Layout:
             known = emitters.emitters_of(description.scope, self._keys)
         for emitter in known:
             emitter.rules(description)
+        hosts.place(description)
+        if self._teaches_cache:
+            description.keys |= {names.GEN_AI["cache_read"][0]}
+        mark_absences(description, self._taught)
         kind = description.kind
         description.may_claim = kind in (Kind.CALL, Kind.UNKNOWN) or (self.has_usage and kind is not Kind.FREE)
+        if kind in (Kind.CALL, Kind.UNKNOWN):
+            description.replies = tuple(self._recorded)
+        if not self._taught.model_calls:
+            description.may_claim = description.is_agent = False
         return description
 
     def _position(self, candidates: Sequence[str]) -> int:
@@ -138,10 +164,10 @@ Located = tuple[Sequence[str], Layout, Pick | None]
 class Layouts:
     """The layouts of one scope's spans."""
 
-    def __init__(self, scope: Scope, dimensions: Mapping[str, Keys]) -> None:
-        self._labelled = {key for candidates in dimensions.values() for key in candidates}
+    def __init__(self, scope: Scope, dimensions: Mapping[str, Keys], taught: Teaching) -> None:
+        self._labelled = {key for candidates in dimensions.values() for key in candidates} | dict(taught.units).keys()
         # Flattened messages give every length of conversation its own keys, but those share one layout.
-        self._shared: Memo[Keys, Layout] = Memo(lambda keys: Layout(scope, keys, dimensions))
+        self._shared: Memo[Keys, Layout] = Memo(lambda keys: Layout(scope, keys, dimensions, taught))
         self._known = Memo(self._work_out, limit=1024)
         # By the number of keys. Comparing with the last span that had as many is cheaper than hashing them all.
         self.recent: list[Located] = [((), *self._known[()])] * RECENT

@@ -9,7 +9,8 @@ from otelcost.core.spans import Attributes
 from otelcost.dialects import names, payloads
 from otelcost.dialects.description import Description, Kind, provider_name
 
-FACTS = ("llm.is_streaming",)
+_STREAMING, _ROUTE = "llm.is_streaming", "metadata.user_api_key_request_route"
+FACTS = (_STREAMING, _ROUTE)
 
 _OPENAI_MODEL = re.compile(r"gpt-\d|o\d|chatgpt")
 
@@ -19,11 +20,11 @@ def rules(span: Description) -> None:
     if span.name == "raw_gen_ai_request":
         _raw_request(span)
         return
-    span.traits |= traits.MADE_UP_ID
+    span.traits |= traits.MADE_UP_ID | (traits.GATEWAY if span.text(_ROUTE) else 0)
     failed = names.ERROR_TYPE in span.keys
     if failed:  # a refusal has an id too
         span.traits &= ~traits.REPLIED
-    if span.text(*FACTS).lower() != "true":
+    if span.text(_STREAMING).lower() != "true":
         return
     if failed:
         span.amend = _broken_stream

@@ -5,7 +5,7 @@ Where a tuple lists several names, the first one with a value wins.
 
 import re
 
-from otelcost.core.units import UNIT
+from otelcost.core.units import COMMON, UNIT
 
 OPERATION = (
     "ai.operationId",
@@ -57,6 +57,7 @@ REQUEST_BODY = (
     "mlflow.spanInputs",
 )
 FINISH_REASONS = ("gen_ai.response.finish_reasons", "ai.response.finishReason", "llm.finish_reason")
+STOP_REASON = "anthropic.message.stop_reason"
 REPLY_SIGNS = frozenset(
     (
         *RESPONSE_ID,
@@ -130,6 +131,7 @@ def _gen_ai(prefix: str) -> Vocabulary:
             "cache_read_input_tokens",
             "cache_read_tokens",
             "cached_tokens",
+            "input_cached_tokens",
             "input_tokens.cached",
             "details.cache_read_input_tokens",
             "details.cache_read_tokens",
@@ -173,13 +175,16 @@ def _gen_ai(prefix: str) -> Vocabulary:
         image_output=_under(
             prefix, "image.output_tokens", "details.output_image_tokens", "details.image_candidates_tokens"
         ),
+        compaction_input=("anthropic.usage.compaction.input_tokens",),
+        compaction_output=("anthropic.usage.compaction.output_tokens",),
         web_search=(
             "anthropic.usage.server_tool_use.web_search_requests",
             *_under(prefix, "server_tool_use.web_search_requests", "web_search_requests"),
             prefix + "details.web_search_requests",
         ),
     )
-    return spelled | {unit: (prefix + unit,) for unit in UNIT if unit not in spelled}
+    # The first five have their names in the conventions.
+    return spelled | {unit: (*spelled.get(unit, ()), prefix + unit) for unit in list(UNIT)[COMMON:]}
 
 
 GEN_AI = _gen_ai("gen_ai.usage.")

@@ -1,18 +1,19 @@
 """Turn batches of spans into observations."""
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from otelcost.core import traits
 from otelcost.core.memo import Memo
 from otelcost.core.observations import Labels, Observation, Traces
-from otelcost.core.spans import Batch, Keys, Resource, Scope
-from otelcost.dialects import names
+from otelcost.core.records import WORD, Record, as_batches, has_usage
+from otelcost.core.spans import Attributes, Batch, Keys, Resource, Scope, Span
+from otelcost.core.teaching import Teachings, teaching_for
+from otelcost.dialects import names, signs
 from otelcost.dialects.claims import read_claim
 from otelcost.dialects.description import Kind, as_text
 from otelcost.dialects.layout import RECENT, Layout, Layouts
 
-_THRESHOLD = re.compile(r"(?:^|,)\s*ot=(?:[^,]*;)?th:([0-9a-f]{1,14})\s*(?:[;,]|$)")
 _TOOL, _FREE, _CALL = Kind.TOOL, Kind.FREE, Kind.CALL
 
 
@@ -22,15 +23,22 @@ class Observer:
     Keep one for many batches: it remembers how each kind of span is laid out.
     """
 
-    def __init__(self, labels: Sequence[str] = ()) -> None:
+    def __init__(self, labels: Sequence[str] = (), teachings: Teachings = ()) -> None:
         self._dimensions: Mapping[str, Keys] = {key: names.DIMENSIONS.get(key, (key,)) for key in labels}
-        self._layouts: Memo[Scope, Layouts] = Memo(lambda scope: Layouts(scope, self._dimensions), limit=256)
+        self._layouts: Memo[Scope, Layouts] = Memo(
+            lambda scope: Layouts(scope, self._dimensions, teaching_for(scope.name, teachings)), limit=256
+        )
         self._resource_labels = Memo(self._labels_of, limit=256)
 
     def observe(self, batches: Iterable[Batch], traces: Traces | None = None) -> Traces:
-        """Add one observation for each span to `traces`, in the order of the spans."""
+        """Add to `traces` an observation for each span, in their order, and then one for each event with usage."""
         traces = {} if traces is None else traces
+        of_events: list[Batch] = []
         for batch in batches:
+            self._observe(batch, traces)
+            if eventful := batch.codec.with_events(batch.spans, WORD):
+                of_events += as_batches(_records(eventful, batch), batch.resource, batch.scope)
+        for batch in of_events:
             self._observe(batch, traces)
         return traces
 
@@ -57,7 +65,12 @@ class Observer:
                 values = decode(span, pick)
                 if layout.labels:
                     seen.labels = _labels(layout, values)
+                if layout.sampling:
+                    seen.threshold = seen.threshold or signs.threshold_in_attributes(layout.sampling, values)
                 if layout.is_plain:
+                    is_to_a_model = layout.url >= 0 and signs.is_model_endpoint(values[layout.url])
+                    if is_to_a_model and signs.was_served(Attributes(span, keys, codec)):
+                        seen.claim = signs.sign(batch.scope.name, resource, traits.ENDPOINT_SIGN, resource_labels)
                     continue
             elif layout.is_plain:
                 continue
@@ -77,6 +90,8 @@ class Observer:
                     continue
             if what.kind is _TOOL:
                 seen.is_tool = True
+            elif what.is_agent and what.kind is not _FREE and not span.status.is_error:
+                seen.claim = signs.sign(what.scope, resource, traits.AGENT_SIGN, resource_labels)
             if what.model:
                 seen.idle_model, seen.is_free = what.model, what.kind is _FREE or what.kind is _CALL
 
@@ -89,6 +104,17 @@ class Observer:
         } or None
 
 
+def _records(spans: Sequence[Span], batch: Batch) -> Iterator[Record]:
+    """Events with usage, on spans that have none of their own."""
+    wanted = set(map(id, spans))
+    for span, keys in zip(batch.spans, batch.keys, strict=True):
+        if id(span) in wanted and not has_usage(keys):
+            for number, event in enumerate(batch.codec.events(span)):
+                if has_usage(event.attributes):
+                    time = span.end and span.end + number  # so that two like events stay two
+                    yield Record(event.name, time, span.trace_id, span.span_id, event.attributes)
+
+
 def _labels(layout: Layout, values: list[Any]) -> Labels | None:
     labels = {}
     for name, position in layout.labels:
@@ -98,9 +124,4 @@ def _labels(layout: Layout, values: list[Any]) -> Labels | None:
     return labels or None
 
 
-def _threshold(trace_state: str) -> int:
-    found = _THRESHOLD.search(trace_state)
-    return int(found[1].ljust(14, "0"), 16) if found else 0
-
-
-_THRESHOLDS: Memo[str, int] = Memo(_threshold)
+_THRESHOLDS: Memo[str, int] = Memo(signs.threshold_in_state)

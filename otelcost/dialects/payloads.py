@@ -10,12 +10,22 @@ from otelcost.core import traits
 from otelcost.core.units import UNIT
 from otelcost.core.usage import NO_COUNTS
 from otelcost.dialects.counts import CACHE, REASONING, as_count, as_number, normalise
-from otelcost.dialects.provider_usage import Metered, first, part, read_usage
+from otelcost.dialects.provider_usage import Metered, first, langchain_tier, part, read_usage, written
 
 PayloadReader = Callable[[Any], Metered | None]
 
 LITELLM_RAW = re.compile(r"llm\.(\w+)\.(usage|usageMetadata|model|id)")
 _PYTHON_TO_JSON = {"'": '"', "None": "null", "True": "true", "False": "false"}
+_LIFETIMES = [
+    (f"input_cache_creation_{each}", f"input_ephemeral_{each}_input_tokens", f"ephemeral_{each}_input_tokens")
+    for each in ("5m", "1h")
+]
+_LANGFUSE_BUCKET = re.compile(
+    r"""total | unit | (?:in|out)put (?:_flex|_priority)?
+          (?:_(?:cached|cache_read|cache_creation(?:_5m|_1h)?|reasoning|audio|image|text|\w+_prediction)(?:_tokens)?)?
+      | cache_(?:read|creation)_input_tokens | (?:input_)?ephemeral_(?:5m|1h)_input_tokens""",
+    re.VERBOSE,
+)
 _UNREADABLE = Metered(NO_COUNTS, traits.NO_USAGE)
 
 
@@ -71,19 +81,25 @@ def _langfuse_usage(value: Any) -> Metered | None:
         sums = [sum(as_count(usage[key]) or 0 for key in usage if side in key) for side in ("input", "output")]
         if sum(sums) == total and as_count(tokens_in) is not None and as_count(out) is not None:
             (tokens_in, out), excluded = sums, 0
+    tier = langchain_tier(usage, "input_")
+    lifetimes = [first(usage, *names) for names in _LIFETIMES]
     reading = normalise(
         excluded,
         tokens_in,
         out,
-        cache_read=first(usage, "input_cached_tokens", "input_cache_read", "cache_read_input_tokens"),
-        cache_write=first(usage, "input_cache_creation", "cache_creation_input_tokens"),
-        reasoning=first(usage, "output_reasoning_tokens", "output_reasoning"),
+        cache_read=first(usage, "input_cached_tokens", "input_cache_read", "cache_read_input_tokens")
+        or usage.get(f"input_{tier}_cache_read"),
+        cache_write=first(usage, "input_cache_creation", "cache_creation_input_tokens") or written(*lifetimes),
+        cache_write_default=lifetimes[0],
+        cache_write_1h=lifetimes[1],
+        reasoning=first(usage, "output_reasoning_tokens", "output_reasoning", f"output_{tier}_reasoning"),
         audio_input=first(usage, "input_audio_tokens", "input_audio"),
         audio_output=first(usage, "output_audio_tokens", "output_audio"),
         image_input=usage.get("input_image_tokens"),
         image_output=usage.get("output_image_tokens"),
     )
-    return Metered(*reading)
+    unread = [f"usage.{key}" for key in usage if not _LANGFUSE_BUCKET.fullmatch(key) and as_number(usage[key])]
+    return Metered(*reading, tier=tier, unread=tuple(unread))
 
 
 def _langfuse_cost(value: Any) -> Metered | None:

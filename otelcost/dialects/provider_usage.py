@@ -1,11 +1,14 @@
 """The usage objects that providers return, told apart by their field names."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from otelcost.core import traits
+from otelcost.core.memo import Memo
 from otelcost.core.usage import Usage
 from otelcost.dialects.counts import CACHE, REASONING, Reading, as_count, as_number, normalise
 
@@ -13,6 +16,27 @@ Fields = Mapping[str, Any]
 
 _TICKS_PER_DOLLAR = 10**10
 _EMPTY: Fields = {}
+_LONGEST_COMPACTION = 200_000  # past this it may take a long-context rate of its own
+_SCRIPT_FIELDS = frozenset(("cachedContentTokens", "cachedInputTokens", "thoughtsTokens", "reasoningTokens"))
+_ANTHROPIC_FIELDS = frozenset(("cache_read_input_tokens", "cache_creation_input_tokens", "cache_creation"))
+_LANGCHAIN_TIERS = ("flex", "priority")
+# With one of these, even as null, an object says all that there is to say about the cache. Gemini's omits zeros.
+_CACHE_FIELDS = frozenset(
+    """cached_tokens cache_read cache_read_input_tokens cache_read_tokens prompt_cache_hit_tokens cacheReadInputTokens
+    cachedInputTokens cached_prompt_tokens cachedContentTokens promptTokenCount prompt_token_count flex_cache_read
+    priority_cache_read""".split()  # noqa: SIM905
+)
+_COUNT_FIELD = re.compile(r"tokens?(?:_?count)?$|_(?:requests|units|queries|calls)$", re.IGNORECASE)
+# The counts that are read, and those that are only parts of them. Case and underscores do not matter.
+_KNOWN_FIELD = re.compile(
+    r"""(?: prompt | completion | input | output | total | candidates | thoughts | reasoning | tooluseprompt
+          | (?:prompt)?cache(?:d|read|write|creation|hit|miss)(?:input|content|prompt)? | (?:in|out)put(?:audio|text)
+        )tokens?(?:count)? | web(?:search|fetch)requests | successfulrequests""",
+    re.VERBOSE,
+)
+_IS_UNKNOWN: Memo[str, bool] = Memo(
+    lambda key: bool(_COUNT_FIELD.search(key)) and not _KNOWN_FIELD.fullmatch(key.replace("_", "").lower())
+)
 
 
 class Metered(Struct, frozen=True, gc=False):
@@ -20,6 +44,8 @@ class Metered(Struct, frozen=True, gc=False):
     traits: int
     cost: float | None = None  # the provider's own charge, in dollars
     tier: str = ""
+    settles: int = 0  # the traits of a span that this shows to be needless
+    unread: tuple[str, ...] = ()  # its counts that are not understood
 
 
 def read_usage(usage: Any, *, cache_included: bool = False) -> Metered | None:
@@ -29,21 +55,27 @@ def read_usage(usage: Any, *, cache_included: bool = False) -> Metered | None:
     """
     if not isinstance(usage, dict):
         return None
+    ins = part(usage, "prompt_tokens_details", "input_tokens_details", "input_token_details")
+    states_cache = not _CACHE_FIELDS.isdisjoint(usage) or not _CACHE_FIELDS.isdisjoint(ins)
     if "prompt_tokens" in usage or "completion_tokens" in usage:
         reading = _openai(usage, "prompt", "completion")
     elif "input_tokens_details" in usage or "input_token_details" in usage:
         reading = _openai(usage, "input", "output")
     elif "input_tokens" in usage or "output_tokens" in usage:
-        reading = _anthropic(usage, 0 if cache_included else CACHE)
+        reading = _anthropic(usage, CACHE if not _ANTHROPIC_FIELDS.isdisjoint(usage) and not cache_included else 0)
     elif "inputTokens" in usage:
-        reading = _bedrock(usage)
+        reading = _bedrock(usage) if _SCRIPT_FIELDS.isdisjoint(usage) else _javascript(usage)
     elif "promptTokenCount" in usage or "prompt_token_count" in usage:
         reading = _gemini({key.replace("_", "").lower(): value for key, value in usage.items()})
     elif usage.get("type") == "duration":  # OpenAI's transcriptions
         reading = normalise(seconds=usage.get("seconds"))
     else:
         return None
-    return Metered(reading[0], reading[1] | _hidden_usage(usage), _cost(usage), _tier(usage))
+    counts, found = _with_iterations(reading, usage["iterations"]) if usage.get("iterations") else reading
+    if usage.get("inference_geo") == "us":
+        found |= traits.REGIONAL
+    settles = traits.CACHE_DOUBTS | traits.OMITS_THOUGHTS if states_cache else 0
+    return Metered(counts, found, _cost(usage), _tier(usage) or langchain_tier(ins), settles, _unread(usage))
 
 
 def part(fields: Any, *names: str) -> Fields:
@@ -65,17 +97,20 @@ def first(fields: Fields, *names: str) -> Any:
 def _openai(usage: Fields, sent: str, received: str) -> Reading:
     ins = part(usage, f"{sent}_tokens_details", f"{sent}_token_details")
     outs = part(usage, f"{received}_tokens_details", f"{received}_token_details")
-    lifetimes = part(ins, "cache_write_tokens_details", "cache_creation_token_details")
+    lifetimes = part(ins, "cache_write_tokens_details", "cache_creation_token_details") or ins
     cached = part(ins, "cached_tokens_details")
     return normalise(
         REASONING if sent == "prompt" and "cost_in_usd_ticks" in usage else 0,  # xAI's chat API
         input=usage.get(f"{sent}_tokens"),
         output=usage.get(f"{received}_tokens"),
         total=usage.get("total_tokens"),
-        cache_read=first(ins, "cached_tokens", "cache_read")
-        or first(usage, "cache_read_input_tokens", "prompt_cache_hit_tokens"),
-        cache_write=first(ins, "cache_write_tokens", "cache_creation") or usage.get("cache_creation_input_tokens"),
-        reasoning=first(outs, "reasoning_tokens", "reasoning"),
+        cache_read=first(ins, "cached_tokens", "cache_read", "flex_cache_read", "priority_cache_read")
+        or first(usage, "cache_read_input_tokens", "prompt_cache_hit_tokens", "cached_tokens", "cached_prompt_tokens"),
+        cache_write=first(ins, "cache_write_tokens", "cache_creation")
+        or first(usage, "cache_creation_input_tokens", "cache_creation_tokens")
+        or written(lifetimes.get("ephemeral_5m_input_tokens"), lifetimes.get("ephemeral_1h_input_tokens")),
+        reasoning=first(outs, "reasoning_tokens", "reasoning", "flex_reasoning", "priority_reasoning")
+        or usage.get("reasoning_tokens"),
         cache_write_default=first(lifetimes, "ephemeral_5m_input_tokens", "ttl_30m_tokens"),
         cache_write_1h=lifetimes.get("ephemeral_1h_input_tokens"),
         cache_write_12h=lifetimes.get("ttl_12h_tokens"),
@@ -96,9 +131,9 @@ def _anthropic(usage: Fields, excluded: int) -> Reading:
         input=usage.get("input_tokens"),
         output=usage.get("output_tokens"),
         total=usage.get("total_tokens"),
-        cache_read=usage.get("cache_read_input_tokens"),
-        cache_write=usage.get("cache_creation_input_tokens"),
-        reasoning=part(usage, "output_tokens_details").get("thinking_tokens"),
+        cache_read=first(usage, "cache_read_input_tokens", "cache_read_tokens", "cached_tokens"),
+        cache_write=first(usage, "cache_creation_input_tokens", "cache_write_tokens", "cache_creation_tokens"),
+        reasoning=part(usage, "output_tokens_details").get("thinking_tokens", usage.get("reasoning_tokens")),
         cache_write_default=lifetimes.get("ephemeral_5m_input_tokens"),
         cache_write_1h=lifetimes.get("ephemeral_1h_input_tokens", usage.get("cache_creation_input_tokens_above_1hr")),
         web_search=part(usage, "server_tool_use").get("web_search_requests"),
@@ -114,6 +149,35 @@ def _bedrock(usage: Fields) -> Reading:
         cache_write_default=_entry(lifetimes, "ttl", "5m").get("inputTokens"),
         cache_write_1h=_entry(lifetimes, "ttl", "1h").get("inputTokens"),
     )
+
+
+def _javascript(usage: Fields) -> Reading:
+    """Frameworks that spell their counts as Bedrock does, and have the cache within the input."""
+    return normalise(
+        REASONING if "thoughtsTokens" in usage else 0,
+        input=usage.get("inputTokens"),
+        output=usage.get("outputTokens"),
+        total=usage.get("totalTokens"),
+        cache_read=first(usage, "cachedContentTokens", "cachedInputTokens"),
+        reasoning=first(usage, "thoughtsTokens", "reasoningTokens"),
+    )
+
+
+def written(*by_lifetime: Any) -> int | None:
+    """LangChain gives cache writes as 0 where it gives them by their lifetimes."""
+    return sum(as_count(each) or 0 for each in by_lifetime) or None
+
+
+def langchain_tier(counts: Fields, prefix: str = "") -> str:
+    for tier in _LANGCHAIN_TIERS:
+        if prefix + tier in counts:
+            return tier
+    return ""
+
+
+def _unread(usage: Fields) -> tuple[str, ...]:
+    counts = usage | tools if (tools := part(usage, "server_tool_use")) else usage  # type: ignore[operator]
+    return tuple([f"usage.{key}" for key in counts if _IS_UNKNOWN[key] and as_number(counts[key])])
 
 
 def _gemini(usage: Fields) -> Reading:
@@ -149,10 +213,19 @@ def _entry(entries: Any, field: str, value: str) -> Fields:
     return _EMPTY
 
 
-def _hidden_usage(usage: Fields) -> int:
-    iterations = usage.get("iterations")
-    hidden = iterations and any(_entry(iterations, "type", kind) for kind in ("compaction", "advisor_message"))
-    return traits.HIDDEN_USAGE if hidden else 0
+def _with_iterations(reading: Reading, iterations: Any) -> Reading:
+    """Anthropic's own counts cover only the reply. Advisors and fallbacks are other models, so they stay hidden."""
+    usage, found = reading
+    for each in iterations if isinstance(iterations, list) else ():
+        if not isinstance(each, dict) or each.get("type") == "message":
+            continue
+        used = _anthropic(each, CACHE)[0]
+        if each.get("type") != "compaction" or used.cache_read or used.cache_write or used.input > _LONGEST_COMPACTION:
+            found |= traits.HIDDEN_USAGE
+        else:
+            more = usage.compaction_input + used.input, usage.compaction_output + used.output
+            usage = replace(usage, compaction_input=more[0], compaction_output=more[1])
+    return usage, found
 
 
 def _cost(usage: Fields) -> float | None:
@@ -162,9 +235,10 @@ def _cost(usage: Fields) -> float | None:
     if "cost" not in usage:
         return None
     cost = as_number(part(usage, "cost").get("total_cost", usage["cost"]))
-    if usage.get("is_byok"):
-        # With the user's own key, `cost` is only OpenRouter's fee.
-        upstream = as_number(part(usage, "cost_details").get("upstream_inference_cost"))
+    details = part(usage, "cost_details", "costDetails")
+    upstream = as_number(first(details, "upstream_inference_cost", "upstreamInferenceCost"))
+    # With the user's own key, `cost` is only OpenRouter's fee. Some clients drop the flag that says so.
+    if first(usage, "is_byok", "isByok") or (upstream and (cost or 0) < upstream / 10):
         return None if upstream is None else upstream + (cost or 0)
     return cost
 

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 from otelcost.core.doubts import Doubt
 from otelcost.core.errors import Problem
 from otelcost.core.observations import Call, Traces
+from otelcost.core.teaching import Teachings
 from otelcost.engine import ledgers, local
 from otelcost.engine.shard_store import ShardStore
 from otelcost.engine.shards import trace_key, unpack_traces
@@ -40,6 +41,7 @@ class Outcome(Generic[T]):
 def run(
     paths: Iterable[str | os.PathLike[str]],
     labels: tuple[str, ...],
+    teachings: Teachings,
     summarise: Callable[[list[Call]], T],
     progress: Progress | None = None,
     keep_traces: bool = False,
@@ -68,7 +70,7 @@ def run(
             progress(done, size)
 
     with _runner_for(workload, scheduler) as runner:
-        summaries, doubts, traces = run_steps(runner, labels, summarise, note, keep_traces)
+        summaries, doubts, traces = run_steps(runner, labels, teachings, summarise, note, keep_traces)
 
     account.close()
     if not account.has_records and not account.problems:

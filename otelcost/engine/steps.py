@@ -15,6 +15,7 @@ from otelcost.accounting.losses import LateCounts, Shortfall
 from otelcost.accounting.overlaps import Interval, OverlapFilter, interval, join_by_time
 from otelcost.core.doubts import Doubt
 from otelcost.core.observations import Call, SpanKey, Traces
+from otelcost.core.teaching import Teachings
 from otelcost.dialects.observer import Observer
 from otelcost.engine import ledgers
 from otelcost.engine.jobs import Job, decode_job, fetch_ahead
@@ -67,13 +68,14 @@ class Finished(NamedTuple):
 def run_steps(
     runner: Runner[Any],
     labels: tuple[str, ...],
+    teachings: Teachings,
     summarise: Callable[[list[Call]], object],
     on_read: Callable[[Read], None],
     keep_traces: bool,
 ) -> Finished:
     shards = runner.shards
     traces, by_count, by_time = runner.exchange(), runner.exchange(), runner.exchange()
-    for read in runner.over_tasks(partial(observe, labels=labels, shards=shards), traces):
+    for read in runner.over_tasks(partial(observe, labels=labels, teachings=teachings, shards=shards), traces):
         on_read(read)
     kept = runner.keep(traces) if keep_traces else None
 
@@ -97,8 +99,10 @@ def run_steps(
     return Finished(summaries, doubts.union(resolve.unexplained(shortfalls, late)), kept)
 
 
-def observe(jobs: Iterable[Job | LedgerJob], labels: tuple[str, ...], shards: int) -> Output[Read]:
-    observer, packer = _observer(labels), TracePacker(shards)
+def observe(
+    jobs: Iterable[Job | LedgerJob], labels: tuple[str, ...], teachings: Teachings, shards: int
+) -> Output[Read]:
+    observer, packer = _observer(labels, teachings), TracePacker(shards)
     traces: Traces = {}
     spans = 0
     read = Read([], 0)

@@ -26,7 +26,7 @@ def evaluate(
         tell(f"warning: no rate for {', '.join(models)}: unless the provider reports a cost, {outcome}")
     _prepare_files(plan)
     for arm in plan.arms:
-        arm.target.prepare(attempt.case for attempt in arm.attempts if not attempt.is_carried)
+        arm.target.prepare((attempt.case for attempt in arm.attempts if not attempt.is_carried), plan.rates.teachings)
 
     interrupts = Interrupts()
     results = []

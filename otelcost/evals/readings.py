@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from otelcost.core.doubts import Doubt, doubts_about
 from otelcost.core.errors import OtelcostError, Problem
 from otelcost.core.observations import Call
 from otelcost.core.spans import Batch
+from otelcost.core.teaching import Teachings
 from otelcost.dialects.observer import Observer
 from otelcost.dialects.payloads import parse
 from otelcost.dialects.trajectory.model import Step, Trajectory
@@ -24,7 +26,7 @@ from otelcost.evals.text_files import read_text
 from otelcost.formats.pieces import Log
 from otelcost.ledger.schema import is_ledger
 
-_OBSERVER = Observer()
+_observer = lru_cache(maxsize=4)(Observer)
 _NATIVE_FORM = 'answer with a native trajectory: {"final_output": "...", "steps": [{"tool": "...", "input": {}}]}'
 _BYTES_PER_TASK = 2 << 20
 _TASKS_IN_PROCESS = 4  # starting workers costs about as much as this many tasks
@@ -42,8 +44,8 @@ class _Native(msgspec.Struct):
     final_output: str | None = None
 
 
-def from_spans(batches: Sequence[Batch]) -> Reading:
-    traces = _OBSERVER.observe(batches)
+def from_spans(batches: Sequence[Batch], teachings: Teachings) -> Reading:
+    traces = _observer((), teachings).observe(batches)
     found = resolve(traces)
     return Reading(read_trajectory(batches, traces), found.calls, found.doubts)
 
@@ -57,11 +59,11 @@ def from_text(text: str) -> Trajectory:
     return native if native.final_output is not None else msgspec.structs.replace(native, final_output=text)
 
 
-def from_file(path: str) -> Reading:
+def from_file(path: str, teachings: Teachings) -> Reading:
     batches, account = _decode(path)
     problems = account.problems
     if any(batch.spans for batch in batches):
-        reading, unread = from_spans(batches), sorted(account.doubts() - doubts_about(problems))
+        reading, unread = from_spans(batches, teachings), sorted(account.doubts() - doubts_about(problems))
         return msgspec.structs.replace(reading, doubts=[*reading.doubts, *unread], problems=problems)
     if isinstance(document := _document(path), dict) and {"steps", "final_output"} & document.keys():
         try:
@@ -73,7 +75,7 @@ def from_file(path: str) -> Reading:
     return Reading(Trajectory(None), problems=problems or [Problem(path, "it holds no spans")])
 
 
-def from_files(paths: Iterable[str]) -> dict[str, Reading]:
+def from_files(paths: Iterable[str], teachings: Teachings) -> dict[str, Reading]:
     """Read on every core. Empty where there is too little for that to pay."""
     tasks: list[list[str]] = []
     size = _BYTES_PER_TASK
@@ -86,11 +88,11 @@ def from_files(paths: Iterable[str]) -> dict[str, Reading]:
     if len(tasks) <= _TASKS_IN_PROCESS or worker_count() == 1:
         return {}
     with workers(worker_count()) as spread:
-        return {path: reading for part in spread(_from_each, tasks) for path, reading in part}
+        return {path: reading for part in spread(partial(_from_each, teachings), tasks) for path, reading in part}
 
 
-def _from_each(paths: list[str]) -> list[tuple[str, Reading]]:
-    return [(path, from_file(path)) for path in paths]
+def _from_each(teachings: Teachings, paths: list[str]) -> list[tuple[str, Reading]]:
+    return [(path, from_file(path, teachings)) for path in paths]
 
 
 def _from_native(document: Any) -> Trajectory:

@@ -1,5 +1,6 @@
 """The calls that an attempt made, and the rates that they are priced at."""
 
+import dataclasses
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
@@ -46,7 +47,9 @@ class Rates(Pricer):
 
     def __init__(self, declared: RateTable, block: ModelRate | None) -> None:
         super().__init__(declared)
-        self._block = block and Pricer(RateTable(entries({"*": (block,)}, OF_A_SUITE), declared.prefer_derived))
+        self._block = block and Pricer(
+            dataclasses.replace(declared, entries=entries({"*": (block,)}, OF_A_SUITE), catalog=None)
+        )
 
     def tariff(self, call: Call) -> Tariff:
         tariff = super().tariff(call)

@@ -46,9 +46,10 @@ def _of_tar(head: bytes, stream: IO[bytes]) -> Iterator[Member]:
                     yield Member(entry.name, limited(read(file), lambda: source.position))
             # tarfile ends quietly at a header that is cut off or corrupt. A whole archive ends in empty blocks.
             end = archive.fileobj.read(tarfile.BLOCKSIZE)
+            has_more = any(block.strip(b"\0") for block in iter(lambda: archive.fileobj.read(1 << 16), b""))
     except tarfile.TarError as error:
         raise _damaged("tar", error) from None
-    if end != bytes(tarfile.BLOCKSIZE):
+    if end != bytes(tarfile.BLOCKSIZE) or has_more:
         raise _damaged("tar", "it does not end as it should")
 
 
@@ -83,6 +84,8 @@ def _of_zip(head: bytes, stream: IO[bytes]) -> Iterator[Member]:
         for entry in archive.infolist():
             if not entry.is_dir():
                 yield Member(entry.filename, limited(read(archive, entry), lambda: packed, unpacked))
+        if min((entry.header_offset for entry in archive.infolist()), default=0):
+            raise _damaged("zip", "it starts with data that its index does not list")
 
 
 def _damaged(kind: str, cause: object) -> UnreadableError:

@@ -4,7 +4,6 @@ import io
 import re
 import zlib
 from collections.abc import Callable, Iterator
-from importlib import import_module
 from typing import IO, Any
 
 from otelcost.formats import limits
@@ -14,15 +13,15 @@ GZIP_MAGIC = b"\x1f\x8b"
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
 _BZIP2 = re.compile(rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)")
-_XZ_MAGIC = b"\xfd7zXZ\0"
-_SUFFIXES = re.compile(r"(?:\.(?:gz|zst|xz|bz2))+$")
+_XZ_MAGICS = (b"\xfd7zXZ\0", b"]\0\0")  # and that of the older .lzma
+_SUFFIXES = re.compile(r"(?:\.(?:gz|zst|xz|lzma|bz2))+$")
 
 _BLOCK = 1 << 20
 _ZSTD_STEP = 4096  # zstd expands by up to 32,768 times, so this bounds the output of one step
 
 
 def is_compressed(head: bytes) -> bool:
-    return head.startswith((GZIP_MAGIC, ZSTD_MAGIC, _XZ_MAGIC)) or _BZIP2.match(head) is not None
+    return head.startswith((GZIP_MAGIC, ZSTD_MAGIC, *_XZ_MAGICS)) or _BZIP2.match(head) is not None
 
 
 def without_compression(name: str) -> str:
@@ -70,8 +69,10 @@ def blocks_of(stream: IO[bytes], head: bytes = b"") -> Iterator[bytes]:
 def decompress(head: bytes, stream: IO[bytes]) -> Iterator[bytes]:
     """The output of a compressed stream, whose first bytes have been read as `head`."""
     source = Blocks(blocks_of(stream, head))
-    module = "gzip" if head.startswith(GZIP_MAGIC) else "lzma" if head.startswith(_XZ_MAGIC) else "bz2"
-    blocks = _unzstd(source) if head.startswith(ZSTD_MAGIC) else _unpacked(module, source)
+    if head.startswith((GZIP_MAGIC, ZSTD_MAGIC)):
+        blocks = _gunzip(source) if head.startswith(GZIP_MAGIC) else _unzstd(source)
+    else:
+        blocks = _streams("xz" if head.startswith(_XZ_MAGICS) else "bzip2", source)
     return limited(blocks, lambda: source.position)
 
 
@@ -97,13 +98,35 @@ def decompress_message(message: bytes) -> bytes:
     return bytes(output)
 
 
-def _unpacked(module: str, source: Blocks) -> Iterator[bytes]:
-    library = import_module(module)
+def _gunzip(source: Blocks) -> Iterator[bytes]:
+    import gzip
+
     try:
-        with library.open(source) as file:
+        with gzip.open(source) as file:
             yield from iter(lambda: file.read1(_BLOCK), b"")
-    except (EOFError, OSError, zlib.error, getattr(library, "LZMAError", EOFError)) as error:
-        raise _damaged({"lzma": "xz", "bz2": "bzip2"}.get(module, module), error) from None
+    except (EOFError, OSError, zlib.error) as error:
+        raise _damaged("gzip", error) from None
+
+
+def _streams(kind: str, source: Blocks) -> Iterator[bytes]:
+    """The file readers of lzma and bz2 end quietly at a later stream that is damaged, so streams are followed here."""
+    import bz2
+    import lzma
+
+    stream: Any = None
+    data = b""
+    try:
+        while (stream and not stream.needs_input) or (data := data or source.read(_BLOCK)):
+            if stream is None:
+                if not (data := data.lstrip(b"\0")):  # padding
+                    continue
+                stream = lzma.LZMADecompressor() if kind == "xz" else bz2.BZ2Decompressor()
+            yield stream.decompress(data, _BLOCK)
+            data, stream = (stream.unused_data, None) if stream.eof else (b"", stream)
+    except (OSError, lzma.LZMAError) as error:
+        raise _damaged(kind, error) from None
+    if stream:
+        raise _damaged(kind, "it ends early")
 
 
 def _unzstd(source: Blocks) -> Iterator[bytes]:

@@ -18,7 +18,7 @@ _CUT_OFF = "the JSON is cut off: export the file again, or wait until its writer
 _REQUEST_START = re.compile(rb'\{\s*"resource_?[Ss]pans"')
 # OTLP is read without decoding its prompts, so it is picked out before anything is parsed.
 _OTLP = re.compile(rb'\s*(\[\s*|\{\s*"(?:trace|result)"\s*:\s*)?\{\s*"(?:resource_?[Ss]pans|batches)"')
-_OTHER_SIGNAL = re.compile(rb'\s*\{\s*"resource_?(?:[Mm]etrics|[Ll]ogs)"')
+_OTHER_SIGNAL = re.compile(rb'\s*\{\s*"resource_?[Mm]etrics"')
 _values = msgspec.json.Decoder(Raw).decode_lines
 _outline = msgspec.json.Decoder(dict[str, Raw] | list[Raw]).decode
 

@@ -50,6 +50,7 @@ class _Span(Span, gc=False):
     trace_state: str = field(default="", name="traceState")
     attributes: list[_KeyValue] = field(default_factory=list)
     events: Raw = _NOTHING
+    dropped_attributes: int = field(default=0, name="droppedAttributesCount")
     snake_1: None = field(default=None, name="span_id")
     snake_2: None = field(default=None, name="parent_span_id")
     snake_3: None = field(default=None, name="start_time_unix_nano")
@@ -99,6 +100,7 @@ _SPELLINGS = {
     b"start_time_unix_nano": b'"startTimeUnixNano"',
     b"end_time_unix_nano": b'"endTimeUnixNano"',
     b"trace_state": b'"traceState"',
+    b"dropped_attributes_count": b'"droppedAttributesCount"',
     **{b"%s_value" % kind: b'"%sValue"' % kind for kind in b"string int double bool array kvlist bytes".split()},
 }
 # Inside a string a quote is escaped, so this matches only real keys.
@@ -228,14 +230,14 @@ def plain_value(value: Any) -> Any:
             if kind in ("arrayValue", "array_value"):
                 return [plain_value(each) for each in held.get("values", ())]
             if kind in ("kvlistValue", "kvlist_value"):
-                return _mapping(held.get("values", ()))
+                return plain_attributes(held.get("values", ()))
         except (ValueError, TypeError, AttributeError, KeyError, OverflowError):
             return str(held)
         return held
     return None
 
 
-def _mapping(pairs: Any) -> dict[str, Any]:
+def plain_attributes(pairs: Any) -> dict[str, Any]:
     return {str(pair["key"]): plain_value(pair.get("value")) for pair in pairs}
 
 
@@ -255,7 +257,7 @@ def _other(value: _Value) -> Any:
 
 def _resource(encoded: bytes) -> Resource:
     try:
-        return Resource.of(_mapping((_parse(encoded.decode(errors="replace")) or {}).get("attributes") or ()))
+        return Resource.of(plain_attributes((_parse(encoded.decode(errors="replace")) or {}).get("attributes") or ()))
     except (ValueError, TypeError, AttributeError, KeyError) as error:
         raise limits.UnreadableError(f"a resource is not valid OTLP: {error!r}") from None
 
@@ -270,10 +272,14 @@ class _Codec:
     def events(self, span: Span) -> Sequence[Event]:
         try:
             return [
-                Event(each.name or "", _mapping(each.attributes or ())) for each in _EVENTS.decode(span.events) or ()
+                Event(each.name or "", plain_attributes(each.attributes or ()))
+                for each in _EVENTS.decode(span.events) or ()
             ]
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
             return ()
+
+    def with_events(self, spans: Sequence[Span], word: bytes) -> Sequence[Span]:
+        return [span for span in spans if span.events is not _NOTHING and word in bytes(span.events)]
 
 
 _CODEC = _Codec()

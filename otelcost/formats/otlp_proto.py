@@ -11,12 +11,13 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
-from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
+from opentelemetry.proto.logs.v1.logs_pb2 import LogsData, ResourceLogs
 from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
 from opentelemetry.proto.resource.v1 import resource_pb2
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from otelcost.core.memo import Memo
+from otelcost.core.records import Record, as_batches, has_usage
 from otelcost.core.spans import NO_STATUS, Batch, Event, Pick, Resource, Scope, Span, Status
 from otelcost.formats.limits import UnreadableError
 
@@ -35,6 +36,7 @@ _VIEW = {
         "start": (7, "fixed64"),
         "end": (8, "fixed64"),
         "attributes": (9, "Attributes"),
+        "dropped_attributes": (10, "uint32"),
         "events": (11, "bytes[]"),
         "status": (15, "bytes"),
     },
@@ -80,18 +82,18 @@ class _MisalignedError(Exception):
 
 
 def decode_request(message: bytes) -> list[Batch]:
-    """The spans of one request, in their order. A metrics or logs request has none."""
+    """The spans of one request, in their order. A logs request gives its usage, and one of metrics nothing."""
     try:
         try:
             batches = _batches(_Request.FromString(message))
         except _MisalignedError:
             batches = _batches(_Request.FromString(_with_whole_attributes(message)))
     except DecodeError:
-        if _is_another_signal(message):
-            return []
+        if (other := _another_signal(message)) is not None:
+            return other
         raise UnreadableError("not a valid OTLP protobuf message: it is corrupt or cut off") from None
     has_times = any(span.start for batch in batches for span in batch.spans[:1])
-    return [] if not has_times and _is_another_signal(message) else batches
+    return batches if has_times or (other := _another_signal(message)) is None else other
 
 
 def split_request(message: bytes) -> Iterator[bytes]:
@@ -133,7 +135,8 @@ def _batches(request: Any) -> list[Batch]:
                         span.trace_state,
                         _STATUSES[span.status],
                         values,
-                        span,
+                        span.events,
+                        span.dropped_attributes,
                     )
                 )
             batches.append(Batch(resource, Scope(of_scope.scope.name, of_scope.scope.version), spans, keys, _CODEC))
@@ -154,21 +157,52 @@ def _with_whole_attributes(message: bytes) -> bytes:
     return whole
 
 
-def _is_another_signal(message: bytes) -> bool:
+def _another_signal(message: bytes) -> list[Batch] | None:
     """Protobuf records do not name their signal, and the three share their envelope."""
     try:
         resources = MetricsData.FromString(message).resource_metrics
         metrics = [each for resource in resources for scope in resource.scope_metrics for each in scope.metrics]
         if metrics and all(each.name and each.WhichOneof("data") for each in metrics):
-            return True
+            return []
     except DecodeError:
         pass
     try:
         logged = LogsData.FromString(message).resource_logs
     except DecodeError:
-        return False
+        return None
     logs = [each for resource in logged for scope in resource.scope_logs for each in scope.log_records]
-    return bool(logs) and all(each.time_unix_nano or each.observed_time_unix_nano for each in logs)
+    return (
+        _usage_in(logged)
+        if logs and all(each.time_unix_nano or each.observed_time_unix_nano for each in logs)
+        else None
+    )
+
+
+def decode_logs(message: bytes) -> list[Batch]:
+    try:
+        return _usage_in(LogsData.FromString(message).resource_logs)
+    except DecodeError:
+        raise UnreadableError("not a valid OTLP protobuf message: it is corrupt or cut off") from None
+
+
+def _usage_in(logged: Sequence[ResourceLogs]) -> list[Batch]:
+    batches = []
+    for of_resource in logged:
+        resource = Resource.of(_mapping(of_resource.resource.attributes))
+        for of_scope in of_resource.scope_logs:
+            records = [
+                Record(
+                    each.event_name,
+                    each.time_unix_nano or each.observed_time_unix_nano,
+                    each.trace_id.hex() if any(each.trace_id) else "",
+                    each.span_id.hex() if any(each.span_id) else "",
+                    _mapping(each.attributes),
+                )
+                for each in of_scope.log_records
+                if has_usage(pair.key for pair in each.attributes)
+            ]
+            batches += as_batches(records, resource, Scope(of_scope.scope.name, of_scope.scope.version))
+    return batches
 
 
 def _plain(value: AnyValue) -> Any:
@@ -221,10 +255,13 @@ class _Codec:
 
     def events(self, span: Span) -> Sequence[Event]:
         try:
-            events = [trace_pb2.Span.Event.FromString(each) for each in span.events.events]
+            events = [trace_pb2.Span.Event.FromString(each) for each in span.events]
         except DecodeError:
             return ()
         return [Event(each.name, _mapping(each.attributes)) for each in events]
+
+    def with_events(self, spans: Sequence[Span], word: bytes) -> Sequence[Span]:
+        return [span for span in spans if span.events and word in b"".join(span.events)]
 
 
 _CODEC = _Codec()

@@ -45,6 +45,9 @@ class PlainCodec:
         except (*MALFORMED, RecursionError):
             return ()
 
+    def with_events(self, spans: Sequence[Span], word: bytes) -> Sequence[Span]:
+        return [span for span in spans if span.events]
+
 
 class SpanGatherer:
     """The spans read so far, batched by resource and scope, and what could not be read."""

@@ -7,7 +7,7 @@ import msgspec
 
 from otelcost.core.memo import Memo
 from otelcost.core.spans import Keys
-from otelcost.formats import flat, jaeger, langfuse, otlp_json, zipkin
+from otelcost.formats import flat, jaeger, langfuse, otlp_json, otlp_logs, zipkin
 from otelcost.formats.limits import NotATraceError, UnreadableError
 from otelcost.formats.plain import MALFORMED, Row, SpanGatherer
 
@@ -18,7 +18,7 @@ ACCEPTED = (
 
 _REQUESTS = frozenset(("resourceSpans", "resource_spans", "batches"))
 _OTHER_SIGNALS = frozenset(
-    """resourceMetrics resourceLogs resourceProfiles resource_metrics resource_logs scopeMetrics dataPoints
+    """resourceMetrics resourceProfiles resource_metrics scopeMetrics dataPoints
     severityNumber severity_number severityText severity_text observedTimeUnixNano hrTimeObserved""".split()  # noqa: SIM905
 )
 _MOST_WRAPPERS = 6
@@ -84,9 +84,13 @@ def describe(value: Any) -> str:
 
 def _read_request(request: Row, found: SpanGatherer) -> None:
     if (batches := otlp_json.decode_request(msgspec.json.encode(request), found.damaged)) is not None:
-        found.batches += batches
+        found.batches += batches + otlp_logs.read_request(request)
     elif "batches" in request:  # many things come in batches
         raise NotATraceError
+
+
+def _read_logs(request: Row, found: SpanGatherer) -> None:
+    found.batches += otlp_logs.read_request(request)
 
 
 def _members(spans_of: Callable[[Row], list[Any]]) -> Shape:
@@ -98,12 +102,14 @@ def _members(spans_of: Callable[[Row], list[Any]]) -> Shape:
 
 
 def _read_other_signal(record: Row, found: SpanGatherer) -> None:
-    """Metrics and logs repeat what the spans say."""
+    """Metrics, and log records in other forms than OTLP's."""
 
 
 def _shape(keys: Keys) -> Shape | None:
     if not _REQUESTS.isdisjoint(keys):
         return Shape(_read_request)
+    if not otlp_logs.REQUEST_KEYS.isdisjoint(keys):
+        return Shape(_read_logs)
     if not _OTHER_SIGNALS.isdisjoint(keys) or ("body" in keys and "name" not in keys):
         return Shape(_read_other_signal)
     if jaeger.is_trace(keys):

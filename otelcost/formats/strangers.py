@@ -3,7 +3,7 @@
 import re
 from pathlib import PurePath
 
-_SPANS = re.compile(rb"(?i)(?:trace|span)[_. ]?id\W|gen_ai\.usage|token_count")
+_SPANS = re.compile(rb"(?i)(?:trace|span)[_. ]?id\W|gen_ai\.usage|token_count|(?:input|prompt)[_ ]?tokens")
 _OUR_OWN = re.compile(rb'"schema":\s*"otelcost\.')
 _NEVER_TRACES = frozenset(
     """md rst adoc html htm pdf ipynb py pyc js mjs ts sh sql go rs java yaml yml toml

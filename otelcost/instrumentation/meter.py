@@ -48,7 +48,7 @@ class Meter:
         self.labels = Query(("role", "cost_center", *self.by)).labels
         self.problems: list[Problem] = []  # spans that are known to be missing from the total
         self.changes = 0
-        self.observe = Observer(self.labels).observe
+        self.observe = Observer(self.labels, rates.teachings).observe
         self._tracker = Tracker()
         self._bill = RunningBill(self.pricer)
         self._unpriced: dict[SpanKey, Call] = {}

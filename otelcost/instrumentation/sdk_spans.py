@@ -46,6 +46,9 @@ class _Codec:
     def events(self, span: Span) -> Sequence[Event]:
         return [TimedEvent(event.name, event.attributes or {}, event.timestamp) for event in span.events.events]
 
+    def with_events(self, spans: Sequence[Span], word: bytes) -> Sequence[Span]:
+        return [span for span in spans if span.events.events]
+
 
 _CODEC = _Codec()
 

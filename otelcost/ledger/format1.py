@@ -9,7 +9,7 @@ import msgspec
 
 from otelcost.core.doubts import LOST_SPANS, SAMPLED, Doubt
 from otelcost.core.observations import Call, Traces
-from otelcost.core.traits import LIFETIME_STATED
+from otelcost.core.traits import CACHED_MEDIA_STATED, LIFETIME_STATED
 from otelcost.dialects.description import as_text
 
 # They had the counts by position.
@@ -58,6 +58,7 @@ def _as_decoding() -> Iterator[None]:
 def _upgrade_claim(claim: list[Any]) -> None:
     claim[6] = usage = dict(zip(_COUNTS, claim[6], strict=True))
     claim[2] |= LIFETIME_STATED if usage["cache_write_1h"] else 0
+    claim[2] |= CACHED_MEDIA_STATED if usage["audio_cache_read"] else 0
     _upgrade_labels(claim[10])
 
 

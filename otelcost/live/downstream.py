@@ -16,11 +16,11 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from otelcost.core.errors import OtelcostError
 from otelcost.live.access import Address
-from otelcost.live.exports import Receipt
+from otelcost.live.exports import SIGNALS, TRACES, Receipt
 from otelcost.live.refusals import RETRY_SECONDS, Cause, RefusedError
-from otelcost.live.replies import GRPC_SERVICE, PROTOBUF
+from otelcost.live.replies import GRPC_SERVICES, PROTOBUF
 
-Send = Callable[[bytes], Awaitable[Receipt]]
+Send = Callable[[bytes, str], Awaitable[Receipt]]  # a request, and its signal
 
 _DEFAULT_PORTS = {"http": 80, "https": 443, "grpc": 4317, "grpcs": 443}
 _RETRYABLE_HTTP = (429, 502, 503, 504)
@@ -76,16 +76,17 @@ async def connect(downstream: Downstream) -> AsyncIterator[Send]:
 
 @asynccontextmanager
 async def _over_http(downstream: Downstream) -> AsyncIterator[Send]:
-    url = f"{downstream}{downstream.path}"
+    path, mark, query = downstream.path.partition("?")
+    urls = {signal: f"{downstream}{path.removesuffix(TRACES)}{signal}{mark}{query}" for signal in SIGNALS}
     headers = (
         downstream.headers | {"content-type": PROTOBUF} | ({"content-encoding": "gzip"} if downstream.gzip else {})
     )
 
-    async def send(body: bytes) -> Receipt:
+    async def send(body: bytes, signal: str) -> Receipt:
         if downstream.gzip:
             body = await asyncio.to_thread(gzip.compress, body, 1)
         try:
-            async with session.post(url, data=io.BytesIO(body), allow_redirects=False) as response:
+            async with session.post(urls[signal], data=io.BytesIO(body), allow_redirects=False) as response:
                 reply = await response.content.read(_MOST_REPLY_BYTES)
         except (aiohttp.ClientError, TimeoutError) as error:
             cause = "no answer in time" if isinstance(error, TimeoutError) else "no connection"
@@ -111,9 +112,9 @@ async def _over_http(downstream: Downstream) -> AsyncIterator[Send]:
 async def _over_grpc(downstream: Downstream) -> AsyncIterator[Send]:
     import grpc  # slow to import
 
-    async def send(body: bytes) -> Receipt:
+    async def send(body: bytes, signal: str) -> Receipt:
         try:
-            reply = await export(body, timeout=downstream.seconds, metadata=tuple(downstream.headers.items()))
+            reply = await exports[signal](body, timeout=downstream.seconds, metadata=tuple(downstream.headers.items()))
         except grpc.aio.AioRpcError as error:
             code = error.code().name
             has_hint = any("RetryInfo" in str(value) or "retryinfo" in key for key, value in error.trailing_metadata())
@@ -131,7 +132,9 @@ async def _over_grpc(downstream: Downstream) -> AsyncIterator[Send]:
     else:
         channel = grpc.aio.insecure_channel(target, options, compression)
     async with channel:
-        export: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(f"/{GRPC_SERVICE}/Export")
+        exports: dict[str, grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]] = {
+            signal: channel.unary_unary(f"/{service}/Export") for signal, service in GRPC_SERVICES.items()
+        }
         yield send
 
 

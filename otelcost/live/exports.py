@@ -4,11 +4,14 @@ import io
 from typing import NamedTuple
 
 from otelcost.core.spans import Batch
-from otelcost.formats import compression, otlp_json, otlp_proto
+from otelcost.formats import compression, otlp_json, otlp_logs, otlp_proto
 from otelcost.formats.limits import UnreadableError
+from otelcost.formats.plain import parse
 from otelcost.live.refusals import Cause, RefusedError
 
 MOST_BYTES = 64 << 20  # in one request, before and after decompression
+
+SIGNALS = TRACES, LOGS, METRICS = "traces", "logs", "metrics"
 
 _MAGIC = {"gzip": compression.GZIP_MAGIC, "zstd": compression.ZSTD_MAGIC}
 
@@ -16,6 +19,7 @@ _MAGIC = {"gzip": compression.GZIP_MAGIC, "zstd": compression.ZSTD_MAGIC}
 class Export(NamedTuple):
     body: bytes
     is_json: bool = False
+    signal: str = TRACES
 
 
 class Receipt(NamedTuple):
@@ -51,7 +55,14 @@ def decode(export: Export) -> tuple[list[Batch], Receipt]:
     """The spans that can be read, and a receipt that counts those that cannot."""
     damaged: list[str] = []
     try:
-        batches = _decode_json(export.body, damaged) if export.is_json else otlp_proto.decode_request(export.body)
+        if export.signal == METRICS:
+            batches = []
+        elif export.signal == LOGS:
+            batches = (
+                otlp_logs.read_request(parse(export.body)) if export.is_json else otlp_proto.decode_logs(export.body)
+            )
+        else:
+            batches = _decode_json(export.body, damaged) if export.is_json else otlp_proto.decode_request(export.body)
     except UnreadableError as error:
         raise RefusedError(Cause.UNDECODABLE, str(error)) from None
     except (ValueError, RecursionError) as error:

@@ -1,9 +1,10 @@
 """OTLP over gRPC."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
 import grpc
@@ -11,7 +12,7 @@ import grpc
 from otelcost.core.errors import OtelcostError
 from otelcost.live import access, replies
 from otelcost.live.access import Address, Tls
-from otelcost.live.exports import MOST_BYTES, Export
+from otelcost.live.exports import MOST_BYTES, SIGNALS, Export
 from otelcost.live.intake import MOST_REQUESTS, Intake
 from otelcost.live.refusals import Cause, RefusedError
 
@@ -24,19 +25,19 @@ _OPTIONS = [
 
 @asynccontextmanager
 async def grpc_receiver(
-    intake: Intake, address: Address, token: str | None = None, tls: Tls | None = None, discard: Iterable[str] = ()
+    intake: Intake, address: Address, token: str | None = None, tls: Tls | None = None
 ) -> AsyncIterator[Address]:
-    """Serve the trace service, and acknowledge the services in `discard`. Gives the address that was bound."""
+    """Serve the three signals. Gives the address that was bound."""
     loop = asyncio.get_running_loop()
 
     # On the wire a unary call is a stream of one. Read as a stream, it can be refused before it is in memory.
-    def export(messages: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
+    def export(signal: str, messages: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
         try:
             access.check_token(token, str(dict(context.invocation_metadata()).get("authorization", "")))
             with intake.admit() as reserve:
                 body = _message(messages, context)
                 reserve(len(body))
-                receipt = asyncio.run_coroutine_threadsafe(intake.accept(Export(body)), loop).result()
+                receipt = asyncio.run_coroutine_threadsafe(intake.accept(Export(body, signal=signal)), loop).result()
         except RefusedError as error:
             refusal = asyncio.run_coroutine_threadsafe(intake.refuse(error), loop).result()
             status = replies.status(refusal)
@@ -46,8 +47,9 @@ async def grpc_receiver(
             context.abort(grpc.StatusCode[refusal.cause.grpc], status.message)
         return replies.acceptance(receipt).SerializeToString()
 
-    methods: dict[str, Any] = dict.fromkeys(discard, grpc.unary_unary_rpc_method_handler(lambda *_: b""))
-    methods[replies.GRPC_SERVICE] = grpc.stream_unary_rpc_method_handler(export)
+    methods: dict[str, Any] = {
+        replies.GRPC_SERVICES[each]: grpc.stream_unary_rpc_method_handler(partial(export, each)) for each in SIGNALS
+    }
     handlers = [grpc.method_handlers_generic_handler(name, {"Export": method}) for name, method in methods.items()]
     # The spare threads are there to refuse.
     server = grpc.server(ThreadPoolExecutor(MOST_REQUESTS + 4, "otelcost-grpc"), handlers, options=_OPTIONS)

@@ -46,7 +46,7 @@ async def http_receiver(
     token: str | None = None,
     tls: Tls | None = None,
 ) -> AsyncIterator[Address]:
-    """Serve /v1/traces and these routes. Gives the address that was bound."""
+    """Serve the three signals and these routes. Gives the address that was bound."""
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -58,18 +58,20 @@ async def http_receiver(
                 raise _misdirected(request)
             return await handler(request)
         except RefusedError as refusal:
-            return _refuse(request, await intake.refuse(refusal) if request.method == "POST" else refusal)
+            may_hold_calls = request.method == "POST" and request.path != f"/v1/{exports.METRICS}"
+            return _refuse(request, await intake.refuse(refusal) if may_hold_calls else refusal)
 
     async def receive(request: web.Request) -> web.Response:
         if request.content_type not in (replies.PROTOBUF, replies.JSON):
             raise RefusedError(Cause.UNSUPPORTED, f"Content-Type must be {replies.PROTOBUF} or {replies.JSON}")
         with intake.admit() as reserve:
             body = await _read(request, reserve)
-            receipt = await intake.accept(exports.Export(body, bool(body) and request.content_type == replies.JSON))
+            is_json, signal = bool(body) and request.content_type == replies.JSON, request.path.removeprefix("/v1/")
+            receipt = await intake.accept(exports.Export(body, is_json, signal))
         return _reply(request, replies.acceptance(receipt))
 
     application = web.Application(middlewares=[guard])
-    application.add_routes([web.post("/v1/traces", receive), *routes])
+    application.add_routes([*(web.post(f"/v1/{signal}", receive) for signal in exports.SIGNALS), *routes])
     runner = web.AppRunner(
         application, logger=_log, access_log=None, auto_decompress=False, shutdown_timeout=1, read_bufsize=1 << 20
     )
@@ -89,9 +91,9 @@ async def http_receiver(
 def _misdirected(request: web.Request) -> RefusedError:
     """An exporter that is given an endpoint in code posts to just that, so spans often come to `/`."""
     is_export = request.content_type in (replies.PROTOBUF, replies.JSON)
-    if is_export and not request.path.rstrip("/").endswith(("/metrics", "/logs", "/profiles")):
-        return RefusedError(Cause.NOT_FOUND, "spans go to /v1/traces: end the exporter's endpoint with that")
-    return RefusedError(Cause.NOT_TRACES, "only traces are taken, at /v1/traces: send metrics and logs elsewhere")
+    if is_export and not request.path.rstrip("/").endswith(("/metrics", "/profiles")):
+        return RefusedError(Cause.NOT_FOUND, "spans go to /v1/traces, and logs to /v1/logs: end the endpoint with that")
+    return RefusedError(Cause.NOT_TRACES, "only /v1/traces, /v1/logs and /v1/metrics are taken")
 
 
 def _tls_context(tls: Tls) -> ssl.SSLContext:

@@ -32,7 +32,7 @@ class Ingest:
 
     def configure(self, config: Config, rates: RateTable) -> None:
         labels = config.kept_labels()
-        self._observing = (labels, Observer(labels))
+        self._observing = (labels, Observer(labels, rates.teachings))
         self._stamper.pricer = Pricer(rates)
 
     def close(self) -> None:
@@ -44,11 +44,12 @@ class Ingest:
         body, traces, row, receipt = await loop.run_in_executor(self._thread, self._read, export)
         if receipt.rejected:
             await self._store.note_loss(LOSSES[Cause.UNDECODABLE])
-        if row.spans:
-            batch = await self._store.append(row)
-            if self._send:
-                body = await loop.run_in_executor(self._thread, self._stamp, body, traces, batch)
-                receipt = await self._send(body)
+        batch = await self._store.append(row) if row.spans else None
+        if self._send and export.signal != exports.TRACES:
+            receipt = await self._send(body, export.signal)
+        elif self._send and batch is not None:
+            body = await loop.run_in_executor(self._thread, self._stamp, body, traces, batch)
+            receipt = await self._send(body, export.signal)
         self._metrics.acknowledged(row.spans, receipt)
         return receipt
 
@@ -59,7 +60,7 @@ class Ingest:
 
     def _read(self, export: Export) -> tuple[bytes, Traces, rows.Row, Receipt]:
         if self._send:
-            export = Export(as_protobuf(export))
+            export = Export(as_protobuf(export), signal=export.signal)
         labels, observer = self._observing
         batches, receipt = exports.decode(export)
         traces = observer.observe(batches)

@@ -39,7 +39,7 @@ class Metered(NamedTuple):
 
 def meter(command: Sequence[str], folder: Path, analysis: Analysis, with_page: bool) -> Metered:
     ledger, labels = folder / "spans.db", labels_for(analysis.query)
-    observer = Observer(labels)
+    observer = Observer(labels, analysis.rates.teachings)
     spans = 0
 
     def record(batches: list[Batch]) -> None:
@@ -53,7 +53,7 @@ def meter(command: Sequence[str], folder: Path, analysis: Analysis, with_page: b
         record([])  # a program that sends nothing has not given bad input
         follower = stack.enter_context(closing(Follower(ledger)))
         receiver = stack.enter_context(PrivateReceiver(record))
-        environment = os.environ | receiver.environment()
+        environment = os.environ | receiver.environment() | _for_agent(command[0], receiver.endpoint)
         child = stack.enter_context(running(command, environment, stoppable=analysis.limit is not None))
         code = _supervise(child, follower, analysis)
         doubts = [Doubt(PROGRAM_STOPPED)] if code is None or child.was_killed else []
@@ -63,6 +63,24 @@ def meter(command: Sequence[str], folder: Path, analysis: Analysis, with_page: b
     whole = replace(analysis, problems=receiver.problems, doubts=doubts, halt=halt)
     report, page = whole.page(ledger) if with_page else (whole.report(ledger), None)
     return Metered(gates.EXIT_GATE_FAILED if code is None else code, spans, report, page)
+
+
+def _for_agent(program: str, endpoint: str) -> dict[str, str]:
+    """Coding agents send nothing until they are asked to."""
+    return {
+        "claude": {
+            "CLAUDE_CODE_ENABLE_TELEMETRY": "1",
+            "OTEL_LOGS_EXPORTER": "otlp",
+            "OTEL_LOGS_EXPORT_INTERVAL": "100",
+            "OTEL_EXPORTER_OTLP_PROTOCOL": os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL") or "http/protobuf",
+        },
+        "gemini": {
+            "GEMINI_TELEMETRY_ENABLED": "true",
+            "GEMINI_TELEMETRY_TARGET": "local",
+            "GEMINI_TELEMETRY_OTLP_ENDPOINT": endpoint,
+            "GEMINI_TELEMETRY_LOG_PROMPTS": "false",
+        },
+    }.get(Path(program).name, {})
 
 
 def _supervise(child: Child, follower: Follower, analysis: Analysis) -> int | None:

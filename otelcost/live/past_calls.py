@@ -39,6 +39,8 @@ WHERE asked.input IS NULL OR asked.input = old.input OR traits & {_IRREGULAR}
 class PastCalls:
     def __init__(self) -> None:
         self.is_empty = True
+        self._resources: set[int] = set()
+        self._gateways: set[int] = set()
         self._db = sqlite3.connect("", check_same_thread=False)
         self._db.executescript(_TABLES)
 
@@ -52,6 +54,9 @@ class PastCalls:
         for call in calls:
             claim = call.claim
             lanes.setdefault((claim.resource, claim.scope, _waits(claim)), []).append(call)
+            self._resources.add(claim.resource)
+            if claim.traits & traits.GATEWAY:
+                self._gateways.add(claim.resource)
             if claim.response_id and is_proof(claim.response_id):
                 replies.append((claim.response_id, claim.usage.input, claim.scope, call.trace_id))
         with self._db as db:
@@ -76,7 +81,9 @@ class PastCalls:
         ]
         with self._db as db:
             db.executemany("INSERT INTO asked_ids VALUES (?)", zip({call.claim.response_id for call in calls} - {""}))
-            db.executemany("INSERT INTO asked_times VALUES (?, ?, ?, ?, ?)", _searches(calls))
+            db.executemany(
+                "INSERT INTO asked_times VALUES (?, ?, ?, ?, ?)", _searches(calls, self._resources, self._gateways)
+            )
             by_id = db.execute(
                 "SELECT trace FROM asked_ids asked CROSS JOIN replies ON replies.id = asked.id"
             ).fetchall()
@@ -105,17 +112,16 @@ def _row(call: Call) -> tuple[object, ...]:
     return *times, call.trace_id, claim.usage.input, claim.traits, claim.model, claim.request_model, claim.response_id
 
 
-def _searches(calls: list[Call]) -> list[list[object]]:
+def _searches(calls: list[Call], resources: set[int], gateways: set[int]) -> list[list[object]]:
     """Like calls that overlap make one search, so that a crowd of them does not find itself many times over."""
     runs: dict[tuple[int, str, int | None], list[list[int]]] = {}
     for call in sorted(calls, key=lambda call: call.start):
         claim = call.claim
-        times = runs.setdefault(
-            (claim.resource, claim.scope, None if claim.traits & _IRREGULAR else claim.usage.input), []
-        )
-        end = call.end + _waits(claim)
-        if times and call.start <= times[-1][1]:
-            times[-1][1] = max(times[-1][1], end)
-        else:
-            times.append([call.start, end])
+        size, end = None if claim.traits & _IRREGULAR else claim.usage.input, call.end + _waits(claim)
+        for resource in {claim.resource, *(resources if claim.traits & traits.GATEWAY else gateways)}:
+            times = runs.setdefault((resource, claim.scope, size), [])
+            if times and call.start <= times[-1][1]:
+                times[-1][1] = max(times[-1][1], end)
+            else:
+                times.append([call.start, end])
     return [[resource, scope, *run, size] for (resource, scope, size), times in runs.items() for run in times]

@@ -8,8 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, suppress
 from typing import Any, Self
 
-from aiohttp import web
-
 from otelcost.core.errors import Problem
 from otelcost.core.spans import Batch
 from otelcost.live import exports
@@ -21,7 +19,6 @@ from otelcost.live.refusals import LOSSES, Cause, RefusedError
 
 _ANY_PORT = Address(LOOPBACK, 0)
 _HTTP2 = b"PRI "
-_OTHER_SIGNALS = ("metrics", "logs")
 _DRAIN_SECONDS = 10
 _MOST_PROBLEMS = 20
 
@@ -30,8 +27,8 @@ class PrivateReceiver:
     """Takes OTLP over gRPC and HTTP on one free loopback port, for the length of a `with` block.
 
     `on_batches` is called on another thread, for one request at a time, and before the request is
-    acknowledged: when a child has flushed its spans and exited, they have all been seen. Metrics and
-    logs are acknowledged and dropped. `problems` lists spans that were sent and could not be taken.
+    acknowledged: when a child has flushed its spans and exited, they have all been seen. Logs give
+    only their usage, and metrics are dropped. `problems` lists spans that were sent and could not be taken.
     """
 
     def __init__(self, on_batches: Callable[[list[Batch]], object]) -> None:
@@ -72,14 +69,15 @@ class PrivateReceiver:
             "OTEL_TRACES_SAMPLER": "always_on",
             "OTEL_BSP_SCHEDULE_DELAY": "100",
             "OTEL_BSP_MAX_QUEUE_SIZE": "65536",
+            "OTEL_BLRP_SCHEDULE_DELAY": "100",
         }
         # These outrank the general ones. They are set only if inherited, as HTTP needs a path that gRPC must not have.
-        protocol = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL")
-        for_traces = {
-            "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": self.endpoint + ("" if protocol == "grpc" else "/v1/traces"),
-            "OTEL_EXPORTER_OTLP_TRACES_INSECURE": "true",
-        }
-        variables |= {name: value for name, value in for_traces.items() if name in os.environ}
+        for signal in ("TRACES", "LOGS"):
+            own = f"OTEL_EXPORTER_OTLP_{signal}_"
+            protocol = os.environ.get(own + "PROTOCOL") or os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL")
+            path = "" if protocol == "grpc" else f"/v1/{signal.lower()}"
+            given = {own + "ENDPOINT": self.endpoint + path, own + "INSECURE": "true"}
+            variables |= {name: value for name, value in given.items() if name in os.environ}
         if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy", "grpc_proxy") for name in os.environ):
             direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
             if direct != "*":
@@ -91,8 +89,7 @@ class PrivateReceiver:
 
     async def _start(self) -> None:
         self._starting_grpc = asyncio.Lock()
-        routes = [web.post(f"/v1/{signal}", _discard) for signal in _OTHER_SIGNALS]
-        self._http = await self._stack.enter_async_context(http_receiver(self._intake, _ANY_PORT, routes))
+        self._http = await self._stack.enter_async_context(http_receiver(self._intake, _ANY_PORT))
         self._door = await asyncio.start_server(self._connect, *_ANY_PORT)
         self.endpoint = f"http://{LOOPBACK}:{self._door.sockets[0].getsockname()[1]}"
 
@@ -124,8 +121,7 @@ class PrivateReceiver:
             if self._grpc is None:
                 from otelcost.live.grpc_receiver import grpc_receiver  # slow to import, and often not needed
 
-                others = [f"opentelemetry.proto.collector.{name}.v1.{name.title()}Service" for name in _OTHER_SIGNALS]
-                receiver = grpc_receiver(self._intake, _ANY_PORT, discard=others)
+                receiver = grpc_receiver(self._intake, _ANY_PORT)
                 self._grpc = await self._stack.enter_async_context(receiver)
             return self._grpc
 
@@ -150,12 +146,6 @@ class PrivateReceiver:
     def _note(self, message: str) -> None:
         if len(self._problems) < _MOST_PROBLEMS:
             self._problems[message] = None
-
-
-async def _discard(request: web.Request) -> web.Response:
-    await request.release()
-    is_json = request.content_type.endswith("json")
-    return web.Response(body=b"{}" if is_json else b"", content_type=request.content_type)
 
 
 async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -4,10 +4,13 @@ from google.protobuf.any_pb2 import Any as AnyMessage
 from google.rpc import code_pb2, error_details_pb2, status_pb2  # type: ignore[import-untyped]
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from otelcost.live.exports import Receipt
+from otelcost.live.exports import SIGNALS, Receipt
 from otelcost.live.refusals import RefusedError
 
-GRPC_SERVICE = "opentelemetry.proto.collector.trace.v1.TraceService"
+GRPC_SERVICES = {
+    signal: f"opentelemetry.proto.collector.{name}.v1.{name.title()}Service"
+    for signal, name in zip(SIGNALS, ("trace", "logs", "metrics"), strict=True)
+}
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 
 

@@ -12,6 +12,7 @@ from otelcost.accounting.tracker import Change
 from otelcost.core.doubts import LOST_SPANS, Doubt
 from otelcost.core.money import DOLLAR, Money
 from otelcost.core.observations import Call, SpanKey, Traces
+from otelcost.core.records import ID_MARK
 from otelcost.live import stamp_attributes as names
 from otelcost.live.follower import Follower
 from otelcost.live.stamp_attributes import Stamp
@@ -63,12 +64,13 @@ class _Prepaid:
 @dataclass
 class _Book:
     stamps: dict[SpanKey, Stamp] = field(default_factory=dict)  # of every span so far
+    unsent: set[SpanKey] = field(default_factory=set)  # calls that only logs have shown, with no span to stamp
     prepaid: dict[str, _Prepaid] = field(default_factory=dict)  # by trace
     awaiting: dict[str, set[Doubt]] = field(default_factory=dict)  # the traces whose wrappers claim more than has come
 
     def enter(self, traces: Traces, change: Change, pricer: Pricer) -> None:
         keys = ((trace_id, seen.span_id) for trace_id, observations in traces.items() for seen in observations)
-        new = {key: _UNSTAMPED for key in keys if key not in self.stamps and key[1]}
+        new = {key: _UNSTAMPED for key in keys if key not in self.stamps and key[1][:1] not in ("", ID_MARK)}
         last_of_trace = {key[0]: key for key in new}
         corrections: dict[SpanKey, Money] = {}
 
@@ -80,8 +82,12 @@ class _Book:
         earlier, gone = _predecessors(change)
         for call in gone:
             self.prepaid.setdefault(call.trace_id, _Prepaid(call.span_id)).left += pricer.cost(call) or 0
-        for call, before in zip(change.added, earlier, strict=True):
-            spans = call.spans()
+        for call, known in zip(change.added, earlier, strict=True):
+            spans, before = call.spans(), [each for each in known if each.key not in self.unsent]
+            if not new and not before:
+                self.unsent.add(call.key)
+            else:
+                self.unsent.discard(call.key)
             # A call is stamped again only when it had no price, and now has one.
             paid = [amount for each in before if (amount := pricer.cost(each)) is not None]
             is_news = not before or (not paid and pricer.cost(call) is not None)

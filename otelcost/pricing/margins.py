@@ -3,6 +3,7 @@
 A margin is a card of differences, so it is linear like the formula: a sum of calls has the sum of their margins.
 """
 
+import re
 from collections.abc import Iterator, Mapping
 from enum import StrEnum
 from fractions import Fraction
@@ -16,7 +17,9 @@ from otelcost.core.units import PARTS, UNIT, UNITS, Unit, Unrated
 from otelcost.pricing.formula import Card
 
 LEAST_CACHED = 1024  # no provider caches a shorter prompt unasked
+MOST_PROVISIONAL = 32  # output tokens that a stream reports at its start, where a handful is usual
 
+_CACHES = re.compile(r"gpt|\bo\d|claude|gemini|deepseek|grok|kimi|qwen|glm|nova", re.IGNORECASE)
 _REGIONAL_UPLIFT = Fraction(1, 10)
 
 
@@ -25,10 +28,30 @@ class Why(StrEnum):
     CACHE_OMITTED = "cache_counts_omitted"
     UNDERPRICED = "underpriced"
     NOT_STATED = "dearer_kind_not_stated"
+    SHARE_NOT_STATED = "share_not_stated"
     REGION = "regional_uplift"
     UNCOUNTED_REQUESTS = "uncounted_requests"
     GUESSED = "guessed_usage"
     HIDDEN = "hidden_usage"
+    WRITES_OMITTED = "cache_writes_omitted"
+    INPUT_OMITTED = "cached_input_omitted"
+    CACHE_UNPLACED = "cache_convention_unknown"
+    THOUGHTS_OMITTED = "reasoning_omitted"
+    UNREAD = "unknown_usage_attributes"
+    LOST_ATTRIBUTES = "dropped_attributes"
+    INFLATED = "output_overstated"
+    DECLINED = "refusal"
+    RUNNING_TOTAL = "running_total"
+    QUOTED = "possible_copy"
+
+
+_MAY_BE_FREE = {traits.DECLINED: Why.DECLINED, traits.QUOTED: Why.QUOTED, traits.RUNNING_TOTAL: Why.RUNNING_TOTAL}
+_UNBOUNDED = {
+    traits.GUESSED: Why.GUESSED,
+    traits.HIDDEN_USAGE: Why.HIDDEN,
+    traits.OMITS_INPUT: Why.INPUT_OMITTED,
+    traits.OMITS_THOUGHTS: Why.THOUGHTS_OMITTED,
+}
 
 
 class Margin(Struct, frozen=True):
@@ -40,27 +63,19 @@ class Margin(Struct, frozen=True):
 
 def of_counts(claim: Claim) -> Iterator[Margin]:
     """For any cost but the provider's own charge, which settles these."""
-    if claim.traits & traits.GUESSED:
-        yield Margin(Why.GUESSED)
-    if claim.traits & traits.HIDDEN_USAGE:
-        yield Margin(Why.HIDDEN)
+    yield from (Margin(why) for trait, why in _UNBOUNDED.items() if claim.traits & trait)
+    if claim.unread:
+        yield Margin(Why.UNREAD)
 
 
 def of_rates(claim: Claim, card: Card, may_be_regional: bool) -> Iterator[Margin]:
     """For a derived cost. They depend only on which counts the call has, and on whether it is long enough to cache."""
     prices = card.prices
     used = [unit for unit in UNITS if getattr(claim.usage, unit.name)]
-    for unit in used:
-        rated = UNIT[unit.fallback] if unit.unrated is Unrated.SAME and unit.name in card.undeclared else unit
-        if rated.unrated is Unrated.CHEAPER and rated.name in card.undeclared and prices[unit.name]:
-            yield Margin(Why.OVERPRICED, _only({unit.name: prices[unit.name]}), True, rated.name)
-    if claim.traits & traits.OMITS_CACHE and claim.usage.input >= LEAST_CACHED:
-        least = 0 if "cache_read" in card.undeclared else prices["cache_read"]
-        if least < prices["input"]:
-            yield Margin(Why.CACHE_OMITTED, _only({"input": prices["input"] - least}), True)
-
+    yield from _below(claim, card, used)
     if not any(prices.values()):  # a model declared free
         return
+    yield from _of_unstated_shares(claim, card, used)
     highest = dict(prices)
     for unit in used:
         why, about, most = _dearest(unit, claim, card)
@@ -69,10 +84,58 @@ def of_rates(claim: Claim, card: Card, may_be_regional: bool) -> Iterator[Margin
         elif most > prices[unit.name]:
             highest[unit.name] = most
             yield Margin(why, _only({unit.name: most - prices[unit.name]}), unit=about)
-    if may_be_regional:
+    if claim.traits & traits.OMITS_WRITES and claim.usage.input >= LEAST_CACHED // 2:
+        why, _, most = _dearest(UNIT["cache_write"], claim, card)
+        if (most := max(most or 0, prices["cache_write"])) > prices["input"]:
+            highest["input"] = most
+            yield Margin(Why.WRITES_OMITTED, _only({"input": most - prices["input"]}))
+    if claim.traits & traits.CACHE_UNPLACED:
+        cached = ("cache_read", "cache_write", *PARTS["cache_read"], *PARTS["cache_write"])
+        yield Margin(Why.CACHE_UNPLACED, _only(dict.fromkeys(cached, prices["input"])))
+    if claim.traits & traits.LOST_ATTRIBUTES and claim.traits & traits.OMITS_CACHE:
+        yield Margin(Why.LOST_ATTRIBUTES)
+    if may_be_regional or claim.traits & traits.REGIONAL:
         yield Margin(Why.REGION, _only({name: round(price * _REGIONAL_UPLIFT) for name, price in highest.items()}))
     if claim.traits & traits.SUM and prices["requests"] and claim.usage.requests == 1:
         yield Margin(Why.UNCOUNTED_REQUESTS)
+
+
+def _below(claim: Claim, card: Card, used: list[Unit]) -> Iterator[Margin]:
+    prices = card.prices
+    if why := next((why for trait, why in _MAY_BE_FREE.items() if claim.traits & trait), None):
+        yield Margin(why, card, True)
+        return
+    for unit in used:
+        rated = UNIT[unit.fallback] if unit.unrated is Unrated.SAME and unit.name in card.undeclared else unit
+        if rated.unrated is Unrated.CHEAPER and rated.name in card.undeclared and prices[unit.name]:
+            yield Margin(Why.OVERPRICED, _only({unit.name: prices[unit.name]}), True, rated.name)
+    if claim.traits & traits.OMITS_CACHE and claim.usage.input >= LEAST_CACHED:
+        is_unrated = "cache_read" in card.undeclared
+        least = 0 if is_unrated else prices["cache_read"]
+        if least < prices["input"] and (not is_unrated or _CACHES.search(claim.model)):
+            yield Margin(Why.CACHE_OMITTED, _only({"input": prices["input"] - least}), True)
+    if claim.traits & traits.OUTPUT_INFLATED and claim.usage.output > MOST_PROVISIONAL:
+        yield Margin(Why.INFLATED, _only({"requests": MOST_PROVISIONAL * prices["output"]}), True)
+    elif claim.traits & traits.OUTPUT_INFLATED:
+        yield Margin(Why.INFLATED, _only({"output": prices["output"]}), True)
+
+
+def _of_unstated_shares(claim: Claim, card: Card, used: list[Unit]) -> Iterator[Margin]:
+    """Parts that may be cheaper than their whole, and the overlap of two counts, which may go either way."""
+    prices, names = card.prices, {unit.name for unit in used}
+    for part in UNITS:
+        if not part.stated_by or claim.traits & part.stated_by or not names.issuperset(part.part_of):
+            continue
+        whole, *modality = part.part_of
+        change = prices[part.name] - prices[whole] + sum(prices["input"] - prices[name] for name in modality)
+        if change < 0 or (change and modality):
+            on = modality[0] if modality else whole
+            yield Margin(
+                Why.SHARE_NOT_STATED,
+                _only({on: min(abs(change), prices[on]) if change < 0 else change}),
+                change < 0,
+                part.name,
+            )
 
 
 def _dearest(unit: Unit, claim: Claim, card: Card) -> tuple[Why, str, Money | None]:

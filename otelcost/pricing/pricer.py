@@ -5,12 +5,13 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from otelcost.core import traits
 from otelcost.core.memo import Memo
 from otelcost.core.money import Money, from_reported
 from otelcost.core.observations import Call, Claim
+from otelcost.core.teaching import IGNORE, own_scope, teaching_for
 from otelcost.core.times import DAY, is_dated
 from otelcost.core.units import COMMON, SIDE, UNITS, Unrated
 from otelcost.core.usage import NO_COUNTS
@@ -46,6 +47,9 @@ class Reason(StrEnum):
     UNREAD_USAGE = "unknown_usage_attributes"
     INTERRUPTED = "interrupted"
     NO_USAGE = "no_usage"
+    LOST_ATTRIBUTES = "dropped_attributes"
+    AGENT_ONLY = "agent_without_calls"
+    REQUEST_ONLY = "request_without_usage"
     NO_INPUT = "no_input_count"
     NO_OUTPUT = "no_output_count"
     NO_MODEL = "no_model"
@@ -106,10 +110,10 @@ class _Rating(NamedTuple):
     is_flat: bool = False
 
 
-_NAMES_EMITTER = traits.OMITS_CACHE | traits.GUESSED
+_NAMES_EMITTER = traits.CACHE_DOUBTS | traits.OMITS_THOUGHTS | traits.GUESSED | traits.SIGN
 _RELEVANT = (
     (traits.SUM | traits.EMBEDDING | traits.FAILED | traits.INTERRUPTED | traits.NO_USAGE | traits.BAD_COUNT)
-    | (traits.HIDDEN_USAGE | traits.ANY_COST | traits.STREAM_REQUEST | traits.UNSURE)
+    | (traits.HIDDEN_USAGE | traits.ANY_COST | traits.STREAM_REQUEST | traits.UNSURE | traits.OUTPUT_INFLATED)
     | _NAMES_EMITTER
 )
 _NO_COUNTS = (Reason.BAD_COUNT, Reason.NO_INPUT, Reason.NO_OUTPUT, Reason.INTERRUPTED)
@@ -121,6 +125,7 @@ class Pricer:
         self._prefer_derived = rates.prefer_derived
         self._matcher = Matcher(rates.entries)
         self._catalog = rates.catalog
+        self.teachings = rates.teachings
         self._schedules: Memo[tuple[str, str, str, str, int, str, tuple[str, ...]], _Schedule] = Memo(
             lambda kind: self._schedule(*kind[:3], kind[4]), limit=1 << 16
         )
@@ -133,6 +138,8 @@ class Pricer:
         case: object = (not usage.cache_read, not usage.cache_write)
         if counts[COMMON:] != _NOTHING_RARE:
             case = (*map(bool, counts), usage.requests > 1)
+        if claim.traits & traits.OUTPUT_INFLATED:
+            case = case, usage.output > margins.MOST_PROVISIONAL
         if sizes:
             case = case, bisect_left(sizes, usage.input)
         if starts or hours:
@@ -162,10 +169,13 @@ class Pricer:
         rates = every_rate(match.entry) if match else []
         hours = sorted({time for rate in rates for window in rate.windows for time in (window.opens, window.closes)})
         sizes = {above for rate in rates for above in thresholds(rate)}
-        sizes |= {margins.LEAST_CACHED - 1} if found & traits.OMITS_CACHE else set()
+        sizes |= {margins.LEAST_CACHED - 1, margins.LEAST_CACHED // 2 - 1} if found & traits.CACHE_DOUBTS else set()
         return _Schedule(match, [rate.start for rate in rates if rate.start], hours, sorted(sizes), {})
 
     def _tariff(self, claim: Claim, start: int, match: Match | None) -> Tariff:
+        taught = teaching_for(claim.scope, self.teachings)
+        unread = tuple(key for key in claim.unread if (key, IGNORE) not in taught.units)
+        claim = replace(claim, traits=claim.traits & ~taught.settles, unread=unread)
         found = claim.traits & _RELEVANT
         if found & traits.FAILED:
             return Tariff(claim.model, claim.provider, CostClass.FAILED, traits.FAILED)
@@ -188,7 +198,7 @@ class Pricer:
                 claim, rating.card, bool(match.dropped_region) and match.entry.source != DECLARED
             )
         if cost_class is CostClass.DERIVED or (cost_class is CostClass.REPORTED and not found & traits.COST_BILLED):
-            doubts += margins.of_counts(claim)
+            doubts += margins.of_counts(claim) if not rating.card or any(rating.card.unit_prices) else ()
         return Tariff(
             claim.model,
             claim.provider,
@@ -201,7 +211,7 @@ class Pricer:
             match.entry.source if match else "",
             match.dropped_region if match else "",
             rating.long_context,
-            claim.scope if found & _NAMES_EMITTER else "",
+            own_scope(claim.scope) if found & _NAMES_EMITTER or unread else "",
             claim.unread,
             match.assumed_host if match else "",
             _why_no_rate(match, start) if match and rating.reason is Reason.NO_RATE else "",
@@ -265,6 +275,8 @@ def _rating_at(claim: Claim, rate: Rate) -> _Rating:
 def _missing_counts(claim: Claim, rating: _Rating) -> Reason | None:
     """Token counts are missed only where they could cost something."""
     found = claim.traits
+    if found & traits.SIGN:
+        return Reason.AGENT_ONLY if found & traits.AGENT_SIGN else Reason.REQUEST_ONLY
     if found & traits.BAD_COUNT:
         return Reason.BAD_COUNT
     if not found & traits.NO_USAGE:
@@ -279,6 +291,8 @@ def _missing_counts(claim: Claim, rating: _Rating) -> Reason | None:
         return Reason.INTERRUPTED
     if claim.unread:
         return Reason.UNREAD_USAGE
+    if found & traits.LOST_ATTRIBUTES:
+        return Reason.LOST_ATTRIBUTES
     return {traits.NO_INPUT: Reason.NO_INPUT, traits.NO_OUTPUT: Reason.NO_OUTPUT}.get(
         found & traits.NO_USAGE, Reason.NO_USAGE
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple, Protocol
 
+from otelcost.core.teaching import Teachings
 from otelcost.core.times import DAY
 from otelcost.core.units import SIDE, UNIT
 
@@ -72,6 +73,7 @@ class RateTable:
     entries: tuple[Entry, ...] = ()
     prefer_derived: bool = False
     catalog: Catalog | None = None  # for the models that no entry covers
+    teachings: Teachings = ()
 
 
 def is_flat(prices: Prices) -> bool:

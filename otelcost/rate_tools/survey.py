@@ -54,7 +54,7 @@ class Survey:
 
 
 def survey(paths: Iterable[str | os.PathLike[str]], rates: RateTable, progress: Progress | None = None) -> Survey:
-    outcome = run(paths, (), partial(_survey_calls, replace(rates, prefer_derived=True)), progress)
+    outcome = run(paths, (), rates.teachings, partial(_survey_calls, replace(rates, prefer_derived=True)), progress)
     uses: dict[Kind, Use] = defaultdict(Use)
     whole = combined(part.tally for part in outcome.summaries)
     for part in outcome.summaries:

@@ -16,6 +16,8 @@ from otelcost.pricing.pricer import CostClass, Reason, Tariff
 from otelcost.reports.model import Gap
 from otelcost.reports.words import count, listed
 
+_KEEP_ATTRIBUTES = "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT, which is 128 by default."
+_NO_SCOPE = "an emitter with no scope"
 _DECLARE = "Declare it in the config."
 # Each reason as what the calls have, and the fix.
 _UNPRICED = {
@@ -36,6 +38,15 @@ _UNPRICED = {
         "no token counts",
         "For a stream, ask for usage (stream_options.include_usage) and read it to the end.",
     ),
+    Reason.LOST_ATTRIBUTES: ("no token counts, as the SDK dropped attributes", _KEEP_ATTRIBUTES),
+    Reason.AGENT_ONLY: (
+        "no model span, under an agent of {scope}",
+        "Instrument the agent's model client, or set `model_calls: false` for that emitter if it uses none.",
+    ),
+    Reason.REQUEST_ONLY: (
+        "only an HTTP span to a model's address, from {scope}",
+        "Instrument that model client, or set `model_calls: false` for that emitter if the address is no model's.",
+    ),
     Reason.NO_INPUT: ("no input count", "Set gen_ai.usage.input_tokens on the span."),
     Reason.NO_OUTPUT: ("no output count", "Read streams to the end, so that gen_ai.usage.output_tokens is set."),
     Reason.INTERRUPTED: (
@@ -45,7 +56,7 @@ _UNPRICED = {
     Reason.BAD_COUNT: ("a negative or non-numeric token count", "Fix the instrumentation that wrote it."),
     Reason.UNREAD_USAGE: (
         "usage only in unknown attributes ({unread})",
-        "Record it as gen_ai.usage.input_tokens and gen_ai.usage.output_tokens.",
+        "Record it as gen_ai.usage.input_tokens and gen_ai.usage.output_tokens, or name its units in the config.",
     ),
 }
 _MARGINS = {
@@ -55,25 +66,63 @@ _MARGINS = {
         "{calls} may have had {noun}s, which cost more and which the spans do not tell from others",
         "Record gen_ai.usage.{unit}, even as 0, or declare a rate for {rate} without {key} if you have none.",
     ),
+    Why.SHARE_NOT_STATED: (
+        "{calls} may have had {noun}s, which have another price and which the spans do not tell from others",
+        "Record gen_ai.usage.{unit}, even as 0.",
+    ),
     Why.CACHE_OMITTED: (
         "{calls} may have read from a cache, as cache counts can be missing from the spans of {scope}",
         "Use an instrumentation that records gen_ai.usage.cache_read.input_tokens.",
     ),
     Why.REGION: (
-        "{calls} went to the region {region}, where prices can be 10% above the list price",
-        "Declare a rate for {rate}.",
+        "{calls} went to {region}, where prices can be 10% above the usual rate",
+        "Allow for that, or declare a rate for {rate} if this one is a list price.",
     ),
     Why.UNCOUNTED_REQUESTS: (
         "{calls} with an agent's total, which may stand for many requests that each have a fee",
         "Record each request as a call, or set gen_ai.usage.requests on the agent's span.",
     ),
     Why.GUESSED: (
-        "{calls} with token counts that the library guessed from the text",
-        "Ask for usage in streams (stream_options.include_usage).",
+        "{calls} with token counts that the library may have guessed from the text",
+        "Ask for usage in streams (stream_options.include_usage), or set `streams: false` for an emitter with none.",
     ),
     Why.HIDDEN: (
-        "{calls} with work billed outside the counts (compaction, advisors or automatic function calling)",
+        "{calls} with work billed outside the counts (such as a fallback, an advisor or a retried stream)",
         "Record each request as a call, or record the provider's cost.",
+    ),
+    Why.WRITES_OMITTED: (
+        "{calls} may have written to a cache, which costs more and which the spans of {scope} do not show",
+        "Record gen_ai.usage.cache_write.input_tokens, or set `caching: false` for that emitter.",
+    ),
+    Why.INPUT_OMITTED: (
+        "{calls} from {scope} with no cache counts, though this provider leaves cached tokens out of its input count",
+        "Record the cache counts, even as 0, or set `caching: false` for that emitter.",
+    ),
+    Why.CACHE_UNPLACED: (
+        "{calls} from {scope} whose input count may leave out the cache counts beside it",
+        "Set `input_includes_cache` for that emitter.",
+    ),
+    Why.THOUGHTS_OMITTED: (
+        "{calls} from {scope} with no reasoning count, though this provider leaves thoughts out of its output count",
+        "Record gen_ai.usage.reasoning.output_tokens, or set `output_includes_reasoning: true` for that emitter.",
+    ),
+    Why.UNREAD: ("{calls} with further usage that is not understood ({unread})", "Name its units in the config."),
+    Why.LOST_ATTRIBUTES: ("{calls} whose spans lost attributes, which may have been counts", _KEEP_ATTRIBUTES),
+    Why.INFLATED: (
+        "{calls} whose output count may include a stream's provisional one",
+        "Add a second instrumentation, such as the client's own.",
+    ),
+    Why.DECLINED: (
+        "{calls} that the model refused before any output, which is free for most reasons",
+        "Check the provider's usage page.",
+    ),
+    Why.RUNNING_TOTAL: (
+        "{calls} whose counts may be a running total, and so repeat those of other calls",
+        "Use an instrumentation that gives each request its own counts.",
+    ),
+    Why.QUOTED: (
+        "{calls} known only from a reply on a span that is no model call, which may have passed it on",
+        "Instrument the model client.",
     ),
 }
 
@@ -132,6 +181,7 @@ def why_unpriced(tariff: Tariff) -> tuple[str, str]:
     """What a call with no card has ("no rate"), and the fix."""
     what, fix = _UNPRICED[tariff.reason or Reason.NO_RATE]
     details = {"rate": tariff.rate, "tier": tariff.tier, "unread": listed(tariff.unread), "units": listed(tariff.units)}
+    details["scope"] = tariff.scope or _NO_SCOPE
     why = f": {tariff.why_no_rate}" if tariff.why_no_rate and tariff.reason is Reason.NO_RATE else ""
     return what.format(**details) + why, fix.format(**details)
 
@@ -169,8 +219,11 @@ def _margins(lines: Mapping[Tariff, Sum]) -> Iterator[Gap]:
         details = {
             "calls": count(together.calls, "call"),
             "rate": rate,
-            "scope": listed(tariff.scope or "an emitter with no scope" for tariff in tariffs),
-            "region": listed(tariff.dropped_region for tariff in tariffs),
+            "scope": listed(tariff.scope or _NO_SCOPE for tariff in tariffs),
+            "region": listed(
+                f"the region {each.dropped_region}" if each.dropped_region else "a chosen region" for each in tariffs
+            ),
+            "unread": listed(key for tariff in tariffs for key in tariff.unread),
         }
         if unit:
             noun = UNIT[unit].noun

@@ -17,6 +17,15 @@ from otelcost.reports.doubts import margins_in
 
 _PLAIN_KEY = re.compile(r"[A-Za-z][\w./-]*", re.ASCII)
 _YAML_WORDS = ("yes", "no", "true", "false", "on", "off", "null")
+_SETTLED_BY: dict[object, str] = {
+    Why.WRITES_OMITTED: "caching",
+    Why.INPUT_OMITTED: "caching",
+    Why.CACHE_UNPLACED: "input_includes_cache",
+    Why.THOUGHTS_OMITTED: "output_includes_reasoning",
+    Why.GUESSED: "streams",
+    Reason.AGENT_ONLY: "model_calls",
+    Reason.REQUEST_ONLY: "model_calls",
+}
 _BASE = ("input_per_million", "output_per_million")
 
 
@@ -42,7 +51,26 @@ def suggest_config(tally: Tally) -> str | None:
         lines += [
             f"      {yaml_key(tier)}: {{{_BASE[0]}: {BLANK}, {_BASE[1]}: {BLANK}}}" for tier in sorted(tiers[name])
         ]
-    return "\n".join(["models:", *lines]) if lines else None
+    taught = _emitter_lines(tally)
+    return "\n".join([*(["models:", *lines] if lines else []), *(["emitters:", *taught] if taught else [])]) or None
+
+
+def _emitter_lines(tally: Tally) -> list[str]:
+    """Each has a blank, since only the user knows what is true of the emitter."""
+    questions: dict[str, set[str]] = defaultdict(set)
+    unread: dict[str, set[str]] = defaultdict(set)
+    for tariff, line in tally.lines.items():
+        whys = [margin.why for margin in margins_in(tariff, line)]
+        if keys := {_SETTLED_BY[why] for why in (*whys, tariff.reason) if why in _SETTLED_BY}:
+            questions[tariff.scope or "*"] |= keys
+        if Why.UNREAD in whys or (tariff.cost_class is CostClass.UNPRICED and tariff.reason is Reason.UNREAD_USAGE):
+            unread[tariff.scope or "*"].update(tariff.unread)
+    lines = []
+    for scope in sorted(questions.keys() | unread.keys()):
+        lines += [f"  {yaml_key(scope)}:", *(f"    {key}: TRUE_OR_FALSE" for key in sorted(questions[scope]))]
+        lines += ["    units:"] if unread[scope] else []
+        lines += [f"      {yaml_key(key)}: UNIT" for key in sorted(unread[scope])]
+    return lines
 
 
 def next_steps(tally: Tally, rates: RateTable) -> list[str]:

@@ -245,3 +245,17 @@ def test_filters_can_exclude_and_look_into_lists(where, tokens):
 @pytest.mark.parametrize("where", ["team==cx", "cost>=1", "team~=c", "!=cx"])
 def test_any_other_operator_is_an_error(where):
     assert cli("analyze", saved([chat()]), "--where", where).exit_code == 2
+
+
+def test_a_diff_fails_when_only_its_base_may_be_lower():
+    base, head = (
+        saved([chat(10**6, 0, MINI, more={READ: 500_000})], "base.json"),
+        saved([chat(10**6, 0, MINI)], "head.json"),
+    )
+    assert [cli("diff", base, other, "--max-increase", "10%").exit_code for other in (head, base)] == [1, 0]
+
+
+def test_a_lost_call_may_be_a_sub_agents():
+    root = agent(2000, 200, more={"gen_ai.agent.name": "boss"})
+    spans = root, chat(500, 50, parent=root), chat(trace=2, more={"gen_ai.agent.name": "helper"})
+    assert report(*spans, where={"agent": "helper"}).cost.high_usd is None

@@ -13,6 +13,7 @@ from otelcost.core import traits
 from otelcost.core.observations import Claim, Observation
 from otelcost.core.times import SECOND
 from otelcost.core.usage import Usage
+from otelcost.dialects.signs import sign
 from tests.support.ledgers import CAPTURES, observed
 from tests.support.spans import T0, read_spans
 
@@ -25,6 +26,9 @@ BLIND_KINDS = [0, 0, traits.UNSURE, traits.FAILED, traits.REPLIED, traits.INTERR
 def any_claim(draw):
     counts = draw.choice([(), (), (100, 10), (100, 10), (100, 20), (200, 20), (300, 30), (900, 90)])
     found = draw.choice(KINDS) if counts else NO_USAGE | draw.choice(BLIND_KINDS)
+    found |= traits.GATEWAY if draw.random() < 0.1 else 0
+    if not counts and draw.random() < 0.3:
+        return sign(draw.choice("ab"), 1, draw.choice([traits.AGENT_SIGN, traits.ENDPOINT_SIGN]), None)
     scope = draw.choice("abc") + " (outer)" * bool(found & traits.OUTER)
     model, reply = draw.choice(["big", "big", "big", "small", ""]), draw.choice(["", "", "", "a" * 9, "b" * 9])
     return Claim(scope, draw.choice([1, 1, 1, 2]), found, model, model, usage=Usage(*counts), response_id=reply)

@@ -89,8 +89,9 @@ def test_an_agent_with_nothing_below_it_counts_but_never_as_long_context():
     assert report(chat(10**6, 0), config=config).cost.total_usd == 100
 
 
-def test_an_agent_with_no_usage_is_no_call():
-    assert counts(agent()) == (0, 0, True)
+def test_an_agent_with_no_usage_is_no_call_beside_one_that_is_recorded():
+    assert counts(agent(), chat(400)) == (1, 400, True)
+    assert counts(agent()) == (1, 0, False)
 
 
 def test_calls_whose_parent_was_lost_are_not_added_to_their_agent():
@@ -139,12 +140,12 @@ def test_a_refusal_is_no_call():
     assert (cost.calls, cost.failed_calls, cost.complete) == (0, 2, True)
 
 
-def test_unknown_usage_attributes_make_an_unpriced_call_unless_calls_are_below():
+def test_unknown_usage_attributes_make_an_unpriced_call_or_a_doubt_about_the_one_below():
     odd = span("ask", {"acme.tokens_used": 500})
     result = report(odd)
     assert result.cost.unpriced_calls == 1
     assert "acme.tokens_used" in result.gaps[0].message
-    assert counts(odd, chat(400, parent=odd)) == (1, 400, True)
+    assert counts(odd, chat(400, parent=odd)) == (1, 400, False)
 
 
 def test_a_parent_cycle_finishes():

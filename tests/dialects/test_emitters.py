@@ -59,7 +59,8 @@ def test_whether_input_includes_cache(read, scope, name, provider, signs, tokens
     more = SMALL_CACHE | signs | {"gen_ai.provider.name": provider}
     cost = read(named(name, chat(9007, 100, BEDROCK, more=more, scope=scope))).cost
     assert (cost.prompt_tokens, cost.cache_read_tokens, cost.cache_write_tokens) == (tokens_in, 3000, 300)
-    assert (cost.derived_calls, cost.complete) == (1, True)
+    is_unknown = read is not report and scope in ("mlflow.tracing.provider", "github.copilot")
+    assert (cost.derived_calls, cost.complete) == (1, not is_unknown)
 
 
 @pytest.mark.parametrize("read", [report, without_scope])

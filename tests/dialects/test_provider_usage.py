@@ -130,7 +130,9 @@ def test_the_tier_served(usage, tier):
     assert read_usage(usage).tier == tier
 
 
-@pytest.mark.parametrize(("kind", "hidden"), [("compaction", True), ("advisor_message", True), ("message", False)])
+@pytest.mark.parametrize(
+    ("kind", "hidden"), [("fallback_message", True), ("advisor_message", True), ("message", False)]
+)
 def test_iterations_outside_the_counts_are_flagged(kind, hidden):
     assert bool(read_usage(CLAUDE | {"iterations": [{"type": kind}]}).traits & traits.HIDDEN_USAGE) is hidden
 

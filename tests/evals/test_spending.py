@@ -244,7 +244,7 @@ def test_resume_says_what_the_attempts_that_it_leaves_out_had_cost(provider):
     assert report("--resume", "run.json")["notes"][0].endswith("did not finish: 2, at $0.0074.")
 
 
-HIDDEN = {"gen_ai.usage.raw": '{"input_tokens": 220, "output_tokens": 48, "iterations": [{"type": "compaction"}]}'}
+HIDDEN = {"gen_ai.usage.raw": '{"input_tokens": 220, "output_tokens": 48, "iterations": [{"type": "advisor"}]}'}
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ def test_tool_calls_that_were_not_recorded_are_unknown_and_not_none():
     assert read(read_spans(CAPTURED / "litellm-anthropic-v2" / "trace.jsonl")).steps is None
     assert read([chat()]).steps is None
     assert read([chat(more={"gen_ai.response.finish_reasons": ["stop"]})]).steps == []
-    assert read([root := agent(), chat(parent=root)]).steps == []
+    assert read([root := agent(), chat(parent=root)]).steps is None
 
 
 def test_a_request_that_one_reply_hides_makes_the_steps_unknown():

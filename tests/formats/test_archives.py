@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import itertools
 import json
 import lzma
 import tarfile
@@ -132,3 +133,33 @@ def test_a_ledger_under_a_url_prefix_is_a_doubt():
     write_ledger(Path("d/otelcost.db"), [[chat(25_000_000, 0, trace=2)]])
     done = cli("analyze", Path("d").resolve().as_uri(), "--budget-usd", "1")
     assert (done.exit_code, "on a local disk" in done.stderr) == (1, True)
+
+
+def damaged(stream):
+    return stream[:20] + bytes([stream[20] ^ 1]) + stream[21:]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(pack(DEAR) + harm(pack(DEAR)) for pack in (lzma.compress, bz2.compress) for harm in (damaged, b"x".__add__)),
+        zipped(a=DEAR) + zipped(b=DEAR),
+        tarred(a=DEAR) + tarred(b=DEAR),
+        b"model,input_tokens,output_tokens\ngpt-4o,5,5\n",
+    ],
+    ids=map(str, itertools.count()),
+)
+def test_a_later_part_that_cannot_be_read_is_never_passed_over(content):
+    Path("runs").mkdir()
+    saved([chat()], "runs/first.json")
+    Path("runs/more").write_bytes(content)
+    assert otelcost.analyze("runs", config=RATES).cost.high_usd is None
+
+
+def test_padded_xz_streams_and_the_older_lzma_are_read():
+    cheap = json.dumps(request([chat()])).encode() + b"\n"
+    Path("padded").write_bytes(lzma.compress(DEAR) + bytes(8) + lzma.compress(cheap))
+    Path("older").write_bytes(lzma.compress(DEAR + cheap, lzma.FORMAT_ALONE))
+    for name in ("padded", "older"):
+        cost = otelcost.analyze(name, config=RATES).cost
+        assert (cost.total_usd, cost.complete) == (Decimal("50.003"), True)

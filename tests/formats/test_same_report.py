@@ -92,23 +92,26 @@ def test_a_real_trace_costs_the_same_in_other_formats(capture):
     """Zipkin makes every value text and lowers names. The console form has no scope."""
     requests = captured(capture)
 
-    def bill(name):
-        cost = analyze(exports.FORMATS[name](requests), config=RATES_FILE).cost
-        # Only its scope tells of a failed span with no attributes, or of an emitter that omits cache counts.
-        by_scope = dict.fromkeys(("failed_calls", "low_usd"), True)
-        return cost.model_dump(exclude=by_scope | {"models": {"__all__": by_scope}})
+    def cost(name):
+        return analyze(exports.FORMATS[name](requests), config=RATES_FILE).cost
 
-    expected = bill("OTLP JSON lines")
-    for name in ("Collector protobuf", "Zipkin v2", "Console output"):
-        assert bill(name) == expected, name
+    expected = cost("OTLP JSON lines")
+    assert cost("Collector protobuf") == cost("Zipkin v2") == expected
+    assert without_scope(cost("Console output")) == without_scope(expected)
+
+
+def without_scope(cost):
+    """Only its scope tells of a failed span with no attributes, or that a count that is left out is zero."""
+    by_scope = dict.fromkeys(("failed_calls", "low_usd", "high_usd", "complete"), True)
+    return cost.model_dump(exclude=by_scope | {"models": {"__all__": by_scope}})
 
 
 def test_the_sdks_own_three_exports_of_one_run_agree():
     folder = CAPTURED / "otelgenai-openai"
     files = ("trace.jsonl", "trace.pb", "console.json")
-    first, *others = (analyze((folder / name).read_bytes(), config=RATES_FILE).cost for name in files)
+    first, second, console = (analyze((folder / name).read_bytes(), config=RATES_FILE).cost for name in files)
     assert first.calls > 10
-    assert others == [first, first]
+    assert (second, without_scope(console)) == (first, without_scope(first))
 
 
 @pytest.mark.parametrize("name", exports.FORMATS)

@@ -111,7 +111,7 @@ def test_a_bad_cost_is_named_and_never_zero(faults):
 
 
 def test_work_outside_the_counts_makes_a_floor():
-    usage = {**MESSAGE["usage"], "iterations": [{"type": "compaction", "input_tokens": 9000, "output_tokens": 50}]}
+    usage = {**MESSAGE["usage"], "iterations": [{"type": "advisor_message", "input_tokens": 9000, "output_tokens": 50}]}
     assert not recorded({**MESSAGE, "usage": usage}).report.cost.complete
 
 

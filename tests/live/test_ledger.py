@@ -129,7 +129,7 @@ def test_a_key_that_was_not_kept_is_an_error_and_one_kept_lately_a_problem(tmp_p
     found = otelcost.analyze(ledger, config=RATES, where={"tenant": "acme"})
     assert (found.cost.calls, found.cost.complete) == (1, False)
     assert "'tenant' was not kept for 1 span" in found.problems[0].message
-    assert run.run([ledger], ("tenant",), len, since=T0 + 1).problems == []
+    assert run.run([ledger], ("tenant",), (), len, since=T0 + 1).problems == []
 
 
 def test_a_newer_format_and_a_foreign_database_are_refused(tmp_path):

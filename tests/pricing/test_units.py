@@ -144,3 +144,41 @@ def test_a_new_unit_is_one_row():
     command = [sys.executable, "-m", "otelcost", "analyze", path, "--format", "json"]
     cost = exact(subprocess.run(command, capture_output=True, check=True).stdout)["cost"]
     assert (cost["high_usd"], cost["models"][0]["items"]) == (2, [{"kind": "pages", "quantity": 500, "usd": 2}])
+
+
+def bounds(entry, *spans):
+    cost = priced(entry, *spans).cost
+    return cost.low_usd, cost.total_usd, cost.high_usd
+
+
+def test_each_cache_lifetime_is_settled_by_its_own_count():
+    entry, written = rate(1, 0, cache_write=1.25, cache_write_1h=2), {"cache_write__input_tokens": 10**6}
+    assert bounds(entry, used(10**6, 0, cache_write_1h=10**6, **written)) == (2, 2, 2)
+    assert bounds(entry, used(10**6, 0, cache_write_1h=0, **written)) == (D("1.25"),) * 3
+    assert bounds(entry, used(10**6, 0, cache_write_12h=0, **written)) == (D("1.25"), D("1.25"), 2)
+
+
+def test_a_share_that_is_not_stated_may_be_cheaper():
+    entry = rate(5, 0, cache_read=1, image_input=10, image_cache_read=2.5)
+    counts = {"cache_read__input_tokens": 500_000, "image_input": 500_000}
+    assert bounds(entry, used(10**6, 0, **counts)) == (D("3.75"), D("5.5"), D("5.5"))
+    assert bounds(entry, used(10**6, 0, image_cache_read=500_000, **counts)) == (D("3.75"),) * 3
+    assert bounds(rate(5, 0, image_input=1), used(10**6, 0)) == (1, 5, 5)
+
+
+def test_an_agents_images_are_those_of_its_calls_and_show_when_some_are_lost():
+    def run(claimed, *tokens):
+        root = agent(*tokens, model="m", more={USAGE + "images": claimed})
+        drawn = chat(None, None, "painter", more={USAGE + "images": 2}, parent=root)
+        below = [drawn, chat(*tokens, "m", parent=root)] if tokens else [drawn]
+        return report(root, *below, config={"models": {"m": rate(1, 10), "painter": {"per_image": 1}}}).cost
+
+    assert (run(2, 1000, 100).total_usd, run(2, 1000, 100).complete) == (D("2.002"), True)
+    assert (run(2).total_usd, run(2).complete) == (2, True)
+    assert (run(9).total_usd, run(9).high_usd, run(9, 1000, 100).high_usd) == (2, None, None)
+
+
+def test_an_image_models_list_price_for_output_is_that_of_its_images():
+    counts = {USAGE + "image_input": 0, USAGE + "image_output": 10**6}
+    cost = report(chat(100, 10**6, "gpt-image-1", more=counts), config={}, catalog=True).cost
+    assert (cost.total_usd, cost.complete) == (D("40.0005"), True)

@@ -29,7 +29,7 @@ def digested(calls):
 
 
 def resolved(spans):
-    return [call for share in run([saved(spans)], BREAKDOWNS, list).summaries for call in share]
+    return [call for share in run([saved(spans)], BREAKDOWNS, (), list).summaries for call in share]
 
 
 def page_of(digest):

@@ -21,7 +21,8 @@ RATES = {
             "cache_read_per_million": 0.3,
             "cache_write_per_million": 3.75,
         },
-    }
+    },
+    "emitters": {"app": {"caching": False}},  # so that a span need not give cache counts of 0
 }
 
 _ids = itertools.count(1)

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
+from msgspec.structs import replace
+
+from otelcost.core import traits
 from otelcost.core.observations import Traces
 from otelcost.core.spans import Attributes, Batch
 from otelcost.dialects import names
@@ -38,6 +41,8 @@ def _tree(batches: Sequence[Batch], traces: Traces) -> list[Node]:
         codec, scope = batch.codec, batch.scope.name
         for span, keys in zip(batch.spans, batch.keys, strict=True):
             seen = next(observations[span.trace_id])
+            if seen.claim and seen.claim.traits & traits.SIGN:
+                seen = replace(seen, claim=None)
             is_tool = seen.is_tool or (not seen.claim and not _TOOL_NAMES.isdisjoint(keys))
             node = Node(seen, Attributes(span, keys, codec), scope, is_tool)
             by_id.setdefault((span.trace_id, span.span_id or len(by_id)), node)

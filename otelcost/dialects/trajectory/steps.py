@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from otelcost.core import traits
 from otelcost.dialects import names
 from otelcost.dialects.description import as_text
 from otelcost.dialects.trajectory.model import Node, Step
@@ -169,14 +170,14 @@ def _hides_requests(nodes: list[Node], uses: list[_Use]) -> bool:
             before = bisect_right(starts, node.seen.end)
             if not before or ends[before - 1] < node.seen.start:
                 return True
-    # Whatever traces an agent traces its tools too. A trace with no agent or model in it shows nothing.
-    return not any(reasons) and not any(map(_is_agent_or_speaks, nodes))
+    return not any(reasons) and not any(map(_has_a_reply, models))
 
 
-def _is_agent_or_speaks(node: Node) -> bool:
-    span = node.attributes
+def _has_a_reply(node: Node) -> bool:
+    """An agent's or a chain's output is its last word, which says nothing of the tools before it."""
+    if not node.seen.claim or node.seen.claim.traits & (traits.SUM | traits.EMBEDDING):
+        return False
     return (
-        any(as_text(span.get(key)).lower() in ("invoke_agent", "agent", "chain") for key in names.OPERATION)
-        or span.get("output.value", "gen_ai.completion") is not None
-        or read_reply(node, is_model=node.seen.claim is not None) is not None
+        node.attributes.get("output.value", "gen_ai.completion") is not None
+        or read_reply(node, is_model=True) is not None
     )

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterable
 from typing import ClassVar
 
+from otelcost.core.teaching import Teachings
 from otelcost.dialects.trajectory.model import Trajectory
 from otelcost.evals.attempt import Attempt, Component
 from otelcost.evals.cases import Case
@@ -16,7 +17,7 @@ class Target(Component):
     def answer(self, attempt: Attempt) -> Trajectory:
         """Charges the attempt for its calls, even when it then raises AttemptError."""
 
-    def prepare(self, cases: Iterable[Case]) -> None:
+    def prepare(self, cases: Iterable[Case], teachings: Teachings) -> None:
         """Do beforehand what costs nothing and is quicker in bulk."""
 
     def source_of(self, case: Case) -> str | None:

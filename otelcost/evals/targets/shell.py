@@ -43,7 +43,8 @@ class Shell(Target):
 
         run, parent = gather_spans(attempt, self.type), traceparent()
         batches: list[Batch] = []
-        observer, tracker, so_far = Observer(), Tracker(), RunningBill(attempt.rates[TARGET])
+        rates = attempt.rates[TARGET]
+        observer, tracker, so_far = Observer((), rates.teachings), Tracker(), RunningBill(rates)
 
         def receive(more: list[Batch]) -> None:
             batches.extend(more)
@@ -64,7 +65,7 @@ class Shell(Target):
             attempt.untraced = "cut_short"
             raise
         finally:
-            reading = from_spans(batches)
+            reading = from_spans(batches, rates.teachings)
             attempt.charge(Charge(TARGET, reading.calls or [], is_recorded=False, doubts=reading.doubts))
             attempt.running, attempt.problems = NOTHING, receiver.problems
             attempt.untraced = attempt.untraced or (

@@ -5,6 +5,7 @@ from typing import ClassVar, Literal
 
 from pydantic import PrivateAttr
 
+from otelcost.core.teaching import Teachings
 from otelcost.dialects.trajectory.model import Trajectory
 from otelcost.evals.attempt import Attempt
 from otelcost.evals.cases import Case
@@ -22,15 +23,15 @@ class Trace(Target):
     needs: ClassVar[tuple[str, ...]] = ("trace",)
     _read: dict[str, Reading] = PrivateAttr(default_factory=dict)
 
-    def prepare(self, cases: Iterable[Case]) -> None:
-        self._read = from_files(case.trace or "" for case in cases)
+    def prepare(self, cases: Iterable[Case], teachings: Teachings) -> None:
+        self._read = from_files((case.trace or "" for case in cases), teachings)
 
     def source_of(self, case: Case) -> str:
         return file_digest(case.trace or "")
 
     def answer(self, attempt: Attempt) -> Trajectory:
         path = attempt.case.trace or ""
-        reading = self._read[path] = self._read.get(path) or from_file(path)
+        reading = self._read[path] = self._read.get(path) or from_file(path, attempt.rates[TARGET].teachings)
         if reading.calls is not None:
             attempt.charge(Charge(TARGET, reading.calls, is_recorded=True, doubts=reading.doubts))
         if problems := reading.problems:  # the part that is lost may hold the very step that a rule forbids

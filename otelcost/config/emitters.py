@@ -1,0 +1,28 @@
+"""The `emitters` section."""
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from otelcost.core.teaching import IGNORE, Teaching
+from otelcost.core.units import UNIT
+
+
+class EmitterSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    units: dict[str, str] = Field(default_factory=dict)
+    input_includes_cache: bool | None = None
+    output_includes_reasoning: bool | None = None
+    caching: bool = True
+    streams: bool = True
+    model_calls: bool = True
+
+    @field_validator("units")
+    @classmethod
+    def _are_known(cls, units: dict[str, str]) -> dict[str, str]:
+        for attribute, unit in units.items():
+            if unit not in (*UNIT, "total", IGNORE):
+                raise ValueError(f"{attribute}: {unit!r} is no unit. Use one of {', '.join(UNIT)}, total or {IGNORE}")
+        return units
+
+    def teaching(self, scope: str) -> Teaching:
+        return Teaching(scope, tuple(self.units.items()), **self.model_dump(exclude={"units"}))

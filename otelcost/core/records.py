@@ -1,0 +1,68 @@
+"""Log records and span events that hold usage, as spans. The rules for spans then count each call once."""
+
+import re
+from collections.abc import Iterable, Mapping
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+import msgspec
+
+from otelcost.core.memo import Memo
+from otelcost.core.spans import DECODED, Batch, Resource, Scope, Span
+from otelcost.core.times import LATEST, SECOND
+
+ID_MARK = "r"  # starts its span id, which is then no real span's
+WORD = b"oken"  # in the bytes of every record that can hold usage
+
+_COUNT = re.compile(r"(?:input|output|prompt|completion)[._]?tokens?(?:[._]?count)?$|token_count\.", re.IGNORECASE)
+_IS_COUNT: Memo[str, bool] = Memo(lambda key: bool(_COUNT.search(key)) and "max" not in key, limit=1 << 14)
+# A record is written near the end of its call, a little before or after the span of that call ends.
+_SLACK = SECOND
+_LONGEST_NAME = 200
+
+
+class Record(NamedTuple):
+    """A body is left behind, since it may hold a prompt."""
+
+    name: str
+    time: int
+    trace_id: str
+    span_id: str  # of the span that was current
+    attributes: Mapping[str, Any]
+
+
+def has_usage(keys: Iterable[str]) -> bool:
+    return any(map(_IS_COUNT.__getitem__, keys))
+
+
+def as_batches(records: Iterable[Record], resource: Resource, scope: Scope) -> list[Batch]:
+    """Each name has a scope of its own, since an emitter may write two records about one call."""
+    by_name: dict[str, list[Record]] = {}
+    for record in records:
+        by_name.setdefault(str(record.attributes.get("event.name") or record.name)[:_LONGEST_NAME], []).append(record)
+    return [
+        Batch(
+            resource,
+            Scope(f"{scope.name} ({name})", scope.version),
+            [_as_span(name, each, resource) for each in alike],
+            [list(each.attributes) for each in alike],
+            DECODED,
+        )
+        for name, alike in by_name.items()
+    ]
+
+
+def _as_span(name: str, record: Record, resource: Resource) -> Span:
+    """Its ids come from its content, so a record that is delivered twice counts once."""
+    content = msgspec.json.encode((resource.digest, record), order="sorted", enc_hook=str)
+    digest = blake2b(content, digest_size=16).hexdigest()
+    span = Span(record.trace_id or digest, ID_MARK + digest[:15] if record.time else "", record.span_id, name)
+    if record.time:
+        span.start, span.end = max(record.time - _length(record), 0), min(record.time + _SLACK, LATEST)
+    span.attributes = list(record.attributes.values())
+    return span
+
+
+def _length(record: Record) -> int:
+    milliseconds = str(record.attributes.get("duration_ms")).partition(".")[0]
+    return max(int(milliseconds[:9]) * 10**6, 1) if milliseconds.isdecimal() else _SLACK
