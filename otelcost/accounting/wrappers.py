@@ -1,7 +1,7 @@
 """What a span with usage below it is. `judge` is the table "Spans above other spans" in docs/counting.md."""
 
 from collections.abc import Iterable
-from operator import add, attrgetter, gt
+from operator import add, attrgetter, gt, sub
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -29,7 +29,8 @@ class Settled(Struct, frozen=True, gc=False):
     sample: Call | None = None  # any of them that was not refused
     summed: Claim | None = None  # one that has counts, and no tool span above it
     awaited: tuple[str, ...] = ()  # those that have no counts, by span id
-    measures: tuple[int, ...] = _UNMEASURED
+    calls: int = 0
+    measures: tuple[int, ...] = _UNMEASURED  # beyond one request for each call
 
 
 class Judgement(Struct, gc=False):
@@ -90,10 +91,11 @@ def _judge_measured_total(span: Call, below: _Below) -> Judgement:
         count for count, default in zip(found.measures, _ONE_REQUEST, strict=True) if not default
     ):
         return _judge(span, below)
+    measured = [more + found.calls * default for more, default in zip(found.measures, _ONE_REQUEST, strict=True)]
     doubt = lost_spans(span, [*below.calls, found.sample] if found.sample else below.calls)
     span.claim = replace(claim, usage=replace(claim.usage, **_MEASURES))
     judgement = _judge(span, below)
-    if any(map(gt, _measures(claim.usage), found.measures)):
+    if any(map(gt, _measures(claim.usage), measured)):
         judgement.shortfall = Shortfall(doubt, 1, 0)
         judgement.why = "it claims more than the calls below it have: spans were lost"
     return judgement
@@ -158,9 +160,8 @@ def _judge_total(span: Call, below: _Below) -> Judgement:
         frozenset(call.span_id for call in final if found.awaited and is_counted(call.claim)),
     )
     # A span further up takes this one at its word, so that the same loss is not found again.
-    taken = Settled(
-        max(usage.input, found.input), max(usage.output, found.output), found.sample, claim, (), found.measures
-    )
+    most = max(usage.input, found.input), max(usage.output, found.output)
+    taken = replace(found, input=most[0], output=most[1], summed=claim, awaited=())
     return Judgement(None, taken, final, why, shortfall)
 
 
@@ -237,30 +238,34 @@ def _below(children: Iterable[Child]) -> _Below:
 def _add_up(deeper: list[tuple[Settled, bool]]) -> Settled:
     tokens_in = tokens_out = 0
     sample = summed = None
-    measures = _UNMEASURED
+    number, measures = 0, _UNMEASURED
     awaited: list[str] = []
     for each, is_behind_tool in deeper:
         tokens_in += each.input
         tokens_out += each.output
-        measures = tuple(map(add, measures, each.measures))
+        number += each.calls
+        if each.measures is not _UNMEASURED:
+            measures = tuple(map(add, measures, each.measures))
         sample = sample or each.sample
         summed = summed or (None if is_behind_tool else each.summed)
         awaited += each.awaited[:_MOST_AWAITED]
-    return Settled(tokens_in, tokens_out, sample, summed, tuple(awaited), measures)
+    return Settled(tokens_in, tokens_out, sample, summed, tuple(awaited), number, measures)
 
 
 def _settle(before: Settled, calls: list[Call], summed: Claim | None) -> Settled:
     tokens_in, tokens_out, sample = before.input, before.output, before.sample
-    awaited, measures = [], before.measures
+    awaited, number, measures = [], before.calls, before.measures
     for call in calls:
         claim = call.claim
         if claim.traits & _FAILED:
             continue
-        sample, measures = call, tuple(map(add, measures, _measures(claim.usage)))
+        sample, number = call, number + 1
+        if (measured := _measures(claim.usage)) != _ONE_REQUEST:
+            measures = tuple(map(add, measures, map(sub, measured, _ONE_REQUEST)))
         if not claim.traits & MAY_MATCH_BY_TIME or is_counted(claim):
             tokens_in += claim.usage.input
             tokens_out += claim.usage.output
         else:
             call.claim = replace(claim, traits=claim.traits | traits.UNDER_A_CLAIM)
             awaited.append(call.span_id)
-    return Settled(tokens_in, tokens_out, sample, summed, (*before.awaited, *awaited), measures)
+    return Settled(tokens_in, tokens_out, sample, summed, (*before.awaited, *awaited), number, measures)

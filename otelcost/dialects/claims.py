@@ -9,7 +9,7 @@ from otelcost.core.spans import Attributes, Codec, Keys, Span
 from otelcost.core.tiers import tier_name
 from otelcost.core.usage import NO_COUNTS, Usage
 from otelcost.dialects import failures, names
-from otelcost.dialects.counts import NOTHING, as_count, as_number, larger, normalise
+from otelcost.dialects.counts import NOTHING, Reading, as_count, as_number, larger, normalise
 from otelcost.dialects.description import Description, Kind, as_text
 from otelcost.dialects.layout import Layout
 from otelcost.dialects.payloads import parse
@@ -21,6 +21,10 @@ _UNUSUAL_IDS = ('"', *_LIBRARY_IDS)
 _IN_DOUBT = traits.CACHE_DOUBTS | traits.OMITS_THOUGHTS
 _UNSET_OR_OK = (0, 1)
 _CALL, _UNKNOWN = Kind.CALL, Kind.UNKNOWN
+
+# The tier, the provider's charge, the traits that are settled, the counts that are not understood, and the reply.
+_More = tuple[str | None, float | None, int, Keys, Reply | None]
+_NO_MORE: _More = (None, None, 0, (), None)
 
 
 def read_claim(
@@ -37,28 +41,13 @@ def read_claim(
             read = normalise(what.excluded, *common(values))
         reading = read if reading is NOTHING else larger(reading, read)
 
-    tier, billed, settled, unread = what.tier, None, 0, ()
-    accounts: list[Metered | None] = []
-    if layout.payloads or what.more_usage:
-        accounts = [reader(values[position]) for position, reader in layout.payloads]
-        if what.more_usage:
-            accounts.append(what.more_usage(Attributes(span, keys, codec)))
-        for metered in filter(None, accounts):
-            reading = larger(reading, (metered.usage, metered.traits))
-    reply = _reply(what.replies, Attributes(span, keys, codec), reading[0]) if what.replies else None
-    if reply:
-        is_quoted = what.kind is not _CALL and reading is NOTHING
-        reading = larger(reading, (reply.metered.usage, reply.metered.traits | is_quoted * traits.QUOTED))
-        accounts.append(reply.metered)
-    for metered in filter(None, accounts):
-        tier = tier_name(metered.tier) if metered.tier else tier
-        billed = billed if metered.cost is None else metered.cost
-        settled |= metered.settles
-        unread += metered.unread  # type: ignore[assignment]
-
+    more = _NO_MORE
+    if layout.payloads or what.more_usage or what.replies:
+        reading, more = _with_accounts(reading, Attributes(span, keys, codec), layout, what, values)
+    tier, billed, settled, unread, reply = more
     usage, found = reading
     found |= what.traits & ~settled
-    if found & _IN_DOUBT:
+    if found & _IN_DOUBT and (usage.cache_read or usage.cache_write or usage.reasoning):
         found &= ~_shown_by_counts(usage, layout, values)
     response_id = values[layout.response_id]
     if response_id is None:
@@ -66,7 +55,17 @@ def read_claim(
     elif type(response_id) is not str or response_id.startswith(_UNUSUAL_IDS):
         response_id = as_text(response_id)
         found |= traits.MADE_UP_ID if response_id.startswith(_LIBRARY_IDS) else 0
-    claim = Claim(what.scope, resource, found, what.model, what.request_model, what.provider, usage, response_id, tier)
+    claim = Claim(
+        what.scope,
+        resource,
+        found,
+        what.model,
+        what.request_model,
+        what.provider,
+        usage,
+        response_id,
+        what.tier if tier is None else tier,
+    )
 
     if billed is not None:
         claim.cost = billed
@@ -97,11 +96,31 @@ def read_claim(
     return claim
 
 
-def _reply(candidates: Keys, attributes: Attributes, own: Usage) -> Reply | None:
-    for key in candidates:
-        if reply := read_reply(attributes.get(key), own):
-            return reply
-    return None
+def _with_accounts(
+    reading: Reading, attributes: Attributes, layout: Layout, what: Description, values: list[Any]
+) -> tuple[Reading, _More]:
+    """Add what the span's usage objects and its recorded reply say."""
+    accounts = [reader(values[position]) for position, reader in layout.payloads]
+    if what.more_usage:
+        accounts.append(what.more_usage(attributes))
+    tier, billed, settled, unread, reply = _NO_MORE
+
+    def add(metered: Metered, found: int = 0) -> None:
+        nonlocal reading, tier, billed, settled, unread
+        given = metered.usage, metered.traits | found
+        reading = given if reading is NOTHING else larger(reading, given)
+        tier = tier_name(metered.tier) if metered.tier else tier
+        billed = billed if metered.cost is None else metered.cost
+        settled |= metered.settles
+        unread += metered.unread
+
+    for metered in filter(None, accounts):
+        add(metered)
+    for key in what.replies:
+        if reply := read_reply(attributes.get(key), reading[0]):
+            add(reply.metered, traits.QUOTED if what.kind is not _CALL and reading is NOTHING else 0)
+            break
+    return reading, (tier, billed, settled, unread, reply)
 
 
 def _shown_by_counts(usage: Usage, layout: Layout, values: list[Any]) -> int:

@@ -11,10 +11,9 @@ from otelcost.core import traits
 from otelcost.core.observations import Claim
 from otelcost.core.spans import Attributes
 from otelcost.core.times import SECOND
-from otelcost.dialects import claude, coding_agents, litellm, names, payloads, streams, vercel
+from otelcost.dialects import claude, coding_agents, litellm, names, streams, vercel
 from otelcost.dialects.counts import CACHE, REASONING, as_count
 from otelcost.dialects.description import Description, Kind, provider_name
-from otelcost.dialects.provider_usage import Metered
 from otelcost.dialects.scopes import CLAUDE_CODE, OPENINFERENCE, OTEL
 
 _AUTOMATIC_TOOL_CALL = "message.tool_calls.0.tool_call.function.name"
@@ -70,14 +69,6 @@ def _openllmetry_gemini(span: Description) -> None:
 def _openinference_openai(span: Description) -> None:
     if span.name.lower() == "response":
         span.is_free = _asks_for_nothing
-    if "/" in span.model:  # OpenRouter's ids have a vendor, and its cost is only in the reply
-        span.more_usage = _payload("output.value")
-
-
-def _openai_agents(span: Description) -> None:
-    _omits_cache(span)
-    if span.name == "generation" and not span.traits & traits.REPLIED:  # a stream leaves its whole response instead
-        span.more_usage = _payload("output.value")
 
 
 def _openinference_anthropic(span: Description) -> None:
@@ -133,8 +124,6 @@ def _logfire(span: Description) -> None:
         span.kind = Kind.FREE if free else Kind.UNKNOWN
     elif span.kind is Kind.UNKNOWN and "request_data" in span.keys:
         span.kind = Kind.CALL
-    if "gen_ai.usage.raw" not in span.keys:
-        span.more_usage = _payload("response_data")
     if record == "log":
         span.traits |= traits.STREAM_LOG
         span.scope += " (stream log)"
@@ -163,7 +152,6 @@ def _google_adk(span: Description) -> None:
         span.excluded |= REASONING
     if span.name == "call_llm":
         span.kind = Kind.CALL
-        span.more_usage = _payload("gcp.vertex.agent.llm_response")
 
 
 def _mlflow(span: Description) -> None:
@@ -245,17 +233,13 @@ def _haystack(span: Description) -> None:
         span.kind = Kind.UNKNOWN
 
 
-def _payload(key: str) -> Callable[[Attributes], Metered | None]:
-    return lambda attributes: payloads.inside_response(attributes.get(key))
-
-
 EMITTERS = (
     Emitter(_bedrock, (OTEL + "botocore", OTEL + "genai.bedrock", OTEL + "bedrock"), facts=("rpc.method",)),
     Emitter(_official_stream, (OTEL + "genai.anthropic", OTEL + "google_genai"), facts=("gen_ai.request.stream",)),
     Emitter(_openinference_anthropic, (OPENINFERENCE + "anthropic",)),
     Emitter(_openinference_gemini, (OPENINFERENCE + "google_genai",)),
     Emitter(_omits_cache, (OTEL + "openai_v2", "opentelemetry.util.genai", OPENINFERENCE + "smolagents")),
-    Emitter(_openai_agents, (OPENINFERENCE + "openai_agents",)),
+    Emitter(_omits_cache, (OPENINFERENCE + "openai_agents",)),
     Emitter(_openllmetry_anthropic, (OTEL + "anthropic",)),
     Emitter(_openllmetry_langchain, (OTEL + "langchain",)),
     Emitter(_openllmetry_gemini, (OTEL + "google_generativeai", OTEL + "vertexai")),

@@ -68,7 +68,7 @@ class Observer:
                 if layout.sampling:
                     seen.threshold = seen.threshold or signs.threshold_in_attributes(layout.sampling, values)
                 if layout.is_plain:
-                    is_to_a_model = layout.url >= 0 and signs.is_model_endpoint(values[layout.url])
+                    is_to_a_model = layout.url >= 0 and _ENDPOINTS[str(values[layout.url])]
                     if is_to_a_model and signs.was_served(Attributes(span, keys, codec)):
                         seen.claim = signs.sign(batch.scope.name, resource, traits.ENDPOINT_SIGN, resource_labels)
                     continue
@@ -124,4 +124,5 @@ def _labels(layout: Layout, values: list[Any]) -> Labels | None:
     return labels or None
 
 
+_ENDPOINTS: Memo[str, bool] = Memo(signs.is_model_endpoint, limit=1024)
 _THRESHOLDS: Memo[str, int] = Memo(signs.threshold_in_state)

@@ -59,13 +59,6 @@ def _from_repr(value: Any) -> Any:
     return parse(value)
 
 
-def inside_response(value: Any) -> Metered | None:
-    response = parse(value)
-    if isinstance(response, list) and len(response) == 1:
-        response = response[0]
-    return read_usage(part(response, "usage", "usage_metadata", "usageMetadata"))
-
-
 def _langfuse_usage(value: Any) -> Metered | None:
     usage = parse(value)
     if not isinstance(usage, dict) or not ("input" in usage or "output" in usage):

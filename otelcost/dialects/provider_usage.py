@@ -19,6 +19,22 @@ _EMPTY: Fields = {}
 _LONGEST_COMPACTION = 200_000  # past this it may take a long-context rate of its own
 _SCRIPT_FIELDS = frozenset(("cachedContentTokens", "cachedInputTokens", "thoughtsTokens", "reasoningTokens"))
 _ANTHROPIC_FIELDS = frozenset(("cache_read_input_tokens", "cache_creation_input_tokens", "cache_creation"))
+_READS = (
+    "cached_tokens",
+    "cache_read",
+    "cache_read_input_tokens",
+    "prompt_cache_hit_tokens",
+    "cached_prompt_tokens",
+    "flex_cache_read",
+    "priority_cache_read",
+)
+_WRITES = ("cache_write_tokens", "cache_creation_input_tokens", "cache_creation_tokens")
+_THOUGHTS = ("reasoning_tokens", "reasoning", "flex_reasoning", "priority_reasoning")
+_AUDIO = ("audio_tokens", "audio")
+_RARE_FIELDS = frozenset(
+    """cache_write_tokens_details cache_creation_token_details cached_tokens_details image_tokens server_tool_use
+    ephemeral_5m_input_tokens ephemeral_1h_input_tokens""".split()  # noqa: SIM905
+)
 _LANGCHAIN_TIERS = ("flex", "priority")
 # With one of these, even as null, an object says all that there is to say about the cache. Gemini's omits zeros.
 _CACHE_FIELDS = frozenset(
@@ -34,8 +50,10 @@ _KNOWN_FIELD = re.compile(
         )tokens?(?:count)? | web(?:search|fetch)requests | successfulrequests""",
     re.VERBOSE,
 )
-_IS_UNKNOWN: Memo[str, bool] = Memo(
-    lambda key: bool(_COUNT_FIELD.search(key)) and not _KNOWN_FIELD.fullmatch(key.replace("_", "").lower())
+_UNKNOWN_AMONG: Memo[tuple[str, ...], list[str]] = Memo(
+    lambda keys: [
+        key for key in keys if _COUNT_FIELD.search(key) and not _KNOWN_FIELD.fullmatch(key.replace("_", "").lower())
+    ]
 )
 
 
@@ -53,14 +71,14 @@ def read_usage(usage: Any, *, cache_included: bool = False) -> Metered | None:
 
     `cache_included` is for libraries that keep Anthropic's field names but add the cache to the input.
     """
-    if not isinstance(usage, dict):
+    if not usage or not isinstance(usage, dict):
         return None
-    ins = part(usage, "prompt_tokens_details", "input_tokens_details", "input_token_details")
+    ins = part(usage, "prompt_tokens_details", "input_tokens_details", "input_token_details", "prompt_token_details")
     states_cache = not _CACHE_FIELDS.isdisjoint(usage) or not _CACHE_FIELDS.isdisjoint(ins)
     if "prompt_tokens" in usage or "completion_tokens" in usage:
-        reading = _openai(usage, "prompt", "completion")
+        reading = _openai(usage, ins, usage.get("prompt_tokens"), usage.get("completion_tokens"))
     elif "input_tokens_details" in usage or "input_token_details" in usage:
-        reading = _openai(usage, "input", "output")
+        reading = _openai(usage, ins, usage.get("input_tokens"), usage.get("output_tokens"))
     elif "input_tokens" in usage or "output_tokens" in usage:
         reading = _anthropic(usage, CACHE if not _ANTHROPIC_FIELDS.isdisjoint(usage) and not cache_included else 0)
     elif "inputTokens" in usage:
@@ -94,34 +112,43 @@ def first(fields: Fields, *names: str) -> Any:
     return None
 
 
-def _openai(usage: Fields, sent: str, received: str) -> Reading:
-    ins = part(usage, f"{sent}_tokens_details", f"{sent}_token_details")
-    outs = part(usage, f"{received}_tokens_details", f"{received}_token_details")
+def _openai(usage: Fields, ins: Fields, sent: Any, received: Any) -> Reading:
+    outs = part(usage, "completion_tokens_details", "output_tokens_details", "output_token_details")
+    given = {**usage, **ins}
+    has_audio = any(map(ins.get, _AUDIO)) or any(map(outs.get, _AUDIO))
+    rare = (
+        {}
+        if _RARE_FIELDS.isdisjoint(given) and "image_tokens" not in outs and not has_audio
+        else _rare_counts(usage, ins, outs)
+    )
+    lifetimes = rare and written(rare["cache_write_default"], rare["cache_write_1h"])
+    return normalise(
+        REASONING if "cost_in_usd_ticks" in usage and "prompt_tokens" in usage else 0,  # xAI's chat API
+        sent,
+        received,
+        usage.get("total_tokens"),
+        next(filter(None, map(given.get, _READS)), None),
+        next(filter(None, map(given.get, _WRITES)), ins.get("cache_creation") or lifetimes or None),
+        next(filter(None, map(outs.get, _THOUGHTS)), usage.get("reasoning_tokens")),
+        **rare,
+    )
+
+
+def _rare_counts(usage: Fields, ins: Fields, outs: Fields) -> dict[str, Any]:
     lifetimes = part(ins, "cache_write_tokens_details", "cache_creation_token_details") or ins
     cached = part(ins, "cached_tokens_details")
-    return normalise(
-        REASONING if sent == "prompt" and "cost_in_usd_ticks" in usage else 0,  # xAI's chat API
-        input=usage.get(f"{sent}_tokens"),
-        output=usage.get(f"{received}_tokens"),
-        total=usage.get("total_tokens"),
-        cache_read=first(ins, "cached_tokens", "cache_read", "flex_cache_read", "priority_cache_read")
-        or first(usage, "cache_read_input_tokens", "prompt_cache_hit_tokens", "cached_tokens", "cached_prompt_tokens"),
-        cache_write=first(ins, "cache_write_tokens", "cache_creation")
-        or first(usage, "cache_creation_input_tokens", "cache_creation_tokens")
-        or written(lifetimes.get("ephemeral_5m_input_tokens"), lifetimes.get("ephemeral_1h_input_tokens")),
-        reasoning=first(outs, "reasoning_tokens", "reasoning", "flex_reasoning", "priority_reasoning")
-        or usage.get("reasoning_tokens"),
-        cache_write_default=first(lifetimes, "ephemeral_5m_input_tokens", "ttl_30m_tokens"),
-        cache_write_1h=lifetimes.get("ephemeral_1h_input_tokens"),
-        cache_write_12h=lifetimes.get("ttl_12h_tokens"),
-        audio_input=first(ins, "audio_tokens", "audio"),
-        audio_cache_read=cached.get("audio_tokens"),
-        audio_output=first(outs, "audio_tokens", "audio"),
-        image_input=ins.get("image_tokens"),
-        image_cache_read=cached.get("image_tokens"),
-        image_output=outs.get("image_tokens"),
-        web_search=part(usage, "server_tool_use").get("web_search_requests"),
-    )
+    return {
+        "cache_write_default": first(lifetimes, "ephemeral_5m_input_tokens", "ttl_30m_tokens"),
+        "cache_write_1h": lifetimes.get("ephemeral_1h_input_tokens"),
+        "cache_write_12h": lifetimes.get("ttl_12h_tokens"),
+        "audio_input": first(ins, *_AUDIO),
+        "audio_cache_read": cached.get("audio_tokens"),
+        "audio_output": first(outs, *_AUDIO),
+        "image_input": ins.get("image_tokens"),
+        "image_cache_read": cached.get("image_tokens"),
+        "image_output": outs.get("image_tokens"),
+        "web_search": part(usage, "server_tool_use").get("web_search_requests"),
+    }
 
 
 def _anthropic(usage: Fields, excluded: int) -> Reading:
@@ -176,8 +203,8 @@ def langchain_tier(counts: Fields, prefix: str = "") -> str:
 
 
 def _unread(usage: Fields) -> tuple[str, ...]:
-    counts = usage | tools if (tools := part(usage, "server_tool_use")) else usage  # type: ignore[operator]
-    return tuple([f"usage.{key}" for key in counts if _IS_UNKNOWN[key] and as_number(counts[key])])
+    counts = {**usage, **tools} if isinstance(tools := usage.get("server_tool_use"), dict) else usage
+    return tuple([f"usage.{key}" for key in _UNKNOWN_AMONG[tuple(counts)] if as_number(counts[key])])
 
 
 def _gemini(usage: Fields) -> Reading:

@@ -39,8 +39,8 @@ def sign(scope: str, resource: int, kind: int, labels: Labels | None) -> Claim:
     return Claim(f"{scope} (no usage)", resource, kind | traits.UNSURE | traits.NO_USAGE, resource_labels=labels)
 
 
-def is_model_endpoint(url: Any) -> bool:
-    return type(url) is str and url.partition("?")[0].endswith(_ENDPOINT_ENDS) and _ENDPOINT.search(url) is not None
+def is_model_endpoint(url: str) -> bool:
+    return url.partition("?")[0].endswith(_ENDPOINT_ENDS) and _ENDPOINT.search(url) is not None
 
 
 def was_served(request: Attributes) -> bool:
