@@ -39,13 +39,18 @@ def merge_copies(counted: list[Call]) -> list[Call]:
             by_output: dict[int, list[Call]] = {}
             for call in cluster:
                 by_output.setdefault(call.claim.usage.output, []).append(call)
-            left = merge_overlapping([call for alike in by_output.values() for call in merge_overlapping(alike)])
+            left = [call for alike in by_output.values() for call in merge_overlapping(alike)]
+            left = merge_overlapping(left, _may_differ_in_output)
             gone |= set(map(id, cluster)) - set(map(id, left))
         if gone:
             counted = [call for call in counted if id(call) not in gone]
         if sizes := {call.claim.usage.input for call in counted if call.claim.traits & _RELAY == traits.GATEWAY}:
             counted = _merge_across_gateways(counted, sizes)
     return counted
+
+
+def _may_differ_in_output(one: Call, other: Call) -> bool:
+    return one.trace_id == other.trace_id or not (one.claim.traits | other.claim.traits) & traits.IN_A_TRACE
 
 
 def _merge_across_gateways(calls: list[Call], sizes: set[int]) -> list[Call]:

@@ -1,7 +1,7 @@
 """Log records and span events that hold usage, as spans. The rules for spans then count each call once."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ WORD = b"oken"  # in the bytes of every record that can hold usage
 
 _COUNT = re.compile(r"(?:input|output|prompt|completion)[._]?tokens?(?:[._]?count)?$|token_count\.", re.IGNORECASE)
 _IS_COUNT: Memo[str, bool] = Memo(lambda key: bool(_COUNT.search(key)) and "max" not in key, limit=1 << 14)
+_OF_A_MODEL = re.compile(r"model|gen_ai|llm|usage|prompt|completion|cache", re.IGNORECASE)
 # A record is written near the end of its call, a little before or after the span of that call ends.
 _SLACK = SECOND
 _LONGEST_NAME = 200
@@ -35,7 +36,14 @@ def has_usage(keys: Iterable[str]) -> bool:
     return any(map(_IS_COUNT.__getitem__, keys))
 
 
-def as_batches(records: Iterable[Record], resource: Resource, scope: Scope) -> list[Batch]:
+def tells_of_a_call(keys: Collection[str]) -> bool:
+    """A parser has input tokens too. A record of a reply with no counts is a call of unknown cost."""
+    if "gen_ai.operation.name" in keys and ("gen_ai.response.model" in keys or "gen_ai.response.id" in keys):
+        return True
+    return has_usage(keys) and any(map(_OF_A_MODEL.search, keys))
+
+
+def as_batches(records: Iterable[Record], resource: Resource, scope: Scope, kind: str = "log") -> list[Batch]:
     """Each name has a scope of its own, since an emitter may write two records about one call."""
     by_name: dict[str, list[Record]] = {}
     for record in records:
@@ -43,7 +51,7 @@ def as_batches(records: Iterable[Record], resource: Resource, scope: Scope) -> l
     return [
         Batch(
             resource,
-            Scope(f"{scope.name} ({name})", scope.version),
+            Scope(f"{scope.name} ({kind} {name})", scope.version),
             [_as_span(name, each, resource) for each in alike],
             [list(each.attributes) for each in alike],
             DECODED,

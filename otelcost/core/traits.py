@@ -50,6 +50,7 @@ MADE_UP_ID = 1 << 18  # the response id is the library's, so it cannot tell two 
 STREAM_REQUEST = 1 << 19  # its usage follows in a STREAM_LOG
 STREAM_LOG = 1 << 20
 OUTER = 1 << 21  # repeats inner spans that may not name it as their parent
+IN_A_TRACE = 1 << 40  # a log record or event that names the span in which it was written
 GATEWAY = 1 << 38  # a gateway's record, which its client may have a copy of
 RELAYED = 1 << 39  # both have been found
 UNDER_A_CLAIM = 1 << 25  # it has no counts, and a span above it may be waiting for a copy that has them

@@ -18,7 +18,7 @@ _OMIT_ZEROS = (
     *(OTEL + name for name in _OTEL.split()),
     *(OPENINFERENCE + name for name in _OPENINFERENCE.split()),
     *_OTHERS.split(),
-    "gemini-cli (gemini_cli.api_response)",
+    "gemini-cli (log gemini_cli.api_response)",
 )
 _OMIT_ZEROS_ON_ANY_SCOPE = ("ai.operationId", "litellm.call_id", "metadata.usage_object")
 _INCLUSIVE_APIS = ("openai", "azure.ai.openai", "openrouter")  # they count one way, whoever's model they serve

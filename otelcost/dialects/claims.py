@@ -5,10 +5,11 @@ from typing import Any
 
 from otelcost.core import traits
 from otelcost.core.observations import Claim
+from otelcost.core.records import ID_MARK
 from otelcost.core.spans import Attributes, Codec, Keys, Span
 from otelcost.core.tiers import tier_name
 from otelcost.core.usage import NO_COUNTS, Usage
-from otelcost.dialects import failures, names
+from otelcost.dialects import failures, names, signs
 from otelcost.dialects.counts import NOTHING, Reading, as_count, as_number, larger, normalise
 from otelcost.dialects.description import Description, Kind, as_text
 from otelcost.dialects.layout import Layout
@@ -87,6 +88,10 @@ def read_claim(
         claim.traits |= traits.DECLINED if "refusal" in reason else 0
     if not claim.model:
         claim.model = claim.request_model = _requested_model(Attributes(span, keys, codec))
+    if span.span_id[:1] == ID_MARK and span.parent_id:
+        if what.kind is Kind.SUM:  # the total of the span that it names, whose calls are beside it and not below
+            return signs.sign(what.scope, resource, traits.AGENT_SIGN, None)
+        claim.traits |= traits.IN_A_TRACE
     if what.kind is not _CALL and not _place(claim, layout, what):
         return None
     if what.amend:

@@ -17,6 +17,8 @@ from otelcost.dialects.description import Description, Kind, provider_name
 from otelcost.dialects.scopes import CLAUDE_CODE, OPENINFERENCE, OTEL
 
 _AUTOMATIC_TOOL_CALL = "message.tool_calls.0.tool_call.function.name"
+LLAMAINDEX_TOOL = "FunctionTool.task"  # the tool's own name is only in its result
+
 _QUICKEST_REQUEST = SECOND // 500
 _MLFLOW_REPLY = "mlflow.spanOutputs"
 _REPLY_ID = re.compile(r'\{"id": ?"((?:msg_|resp_|chatcmpl-)[\w-]{1,200})"')
@@ -228,6 +230,11 @@ def _came_from_a_cache(attributes: Attributes) -> bool:
     return 0 < span.end - span.start < _QUICKEST_REQUEST and not span.status.is_error
 
 
+def _tool_named(name: str, span: Description) -> None:
+    if span.name == name:
+        span.kind = Kind.TOOL
+
+
 def _haystack(span: Description) -> None:
     if span.name.startswith("Agent.run"):  # its model calls are only in its output
         span.kind = Kind.UNKNOWN
@@ -264,6 +271,8 @@ EMITTERS = (
     Emitter(_laminar, ("lmnr.tracer",)),
     Emitter(_dspy, (OPENINFERENCE + "dspy",)),
     Emitter(_haystack, (OPENINFERENCE + "haystack",)),
+    Emitter(partial(_tool_named, "Function: {name}"), ("logfire.openai_agents",), sees_bare_spans=True),
+    Emitter(partial(_tool_named, LLAMAINDEX_TOOL), (OTEL + "llamaindex",)),
     Emitter(vercel.rules, markers=("ai.operationId",)),
 )
 

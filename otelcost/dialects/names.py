@@ -47,7 +47,7 @@ TIER = (
 )
 SPEED = ("anthropic.response.speed", "anthropic.usage.speed")
 RESPONSE_ID = ("gen_ai.response.id", "ai.response.id", "langfuse.observation.metadata.id")
-TOOL_NAME = ("gen_ai.tool.name", "ai.toolCall.name", "tool.name")
+TOOL_NAME = ("gen_ai.tool.name", "ai.toolCall.name", "tool.name", "haystack.tool.name")
 AGENT_NAME = ("gen_ai.agent.name", "agent.name", "agent_name")
 ERROR_TYPE = "error.type"
 REQUEST_BODY = (

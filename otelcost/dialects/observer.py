@@ -6,7 +6,7 @@ from typing import Any
 from otelcost.core import traits
 from otelcost.core.memo import Memo
 from otelcost.core.observations import Labels, Observation, Traces
-from otelcost.core.records import WORD, Record, as_batches, has_usage
+from otelcost.core.records import WORD, Record, as_batches, has_usage, tells_of_a_call
 from otelcost.core.spans import Attributes, Batch, Keys, Resource, Scope, Span
 from otelcost.core.teaching import Teachings, teaching_for
 from otelcost.dialects import names, signs
@@ -37,7 +37,7 @@ class Observer:
         for batch in batches:
             self._observe(batch, traces)
             if eventful := batch.codec.with_events(batch.spans, WORD):
-                of_events += as_batches(_records(eventful, batch), batch.resource, batch.scope)
+                of_events += as_batches(_records(eventful, batch), batch.resource, batch.scope, "event")
         for batch in of_events:
             self._observe(batch, traces)
         return traces
@@ -110,7 +110,7 @@ def _records(spans: Sequence[Span], batch: Batch) -> Iterator[Record]:
     for span, keys in zip(batch.spans, batch.keys, strict=True):
         if id(span) in wanted and not has_usage(keys):
             for number, event in enumerate(batch.codec.events(span)):
-                if has_usage(event.attributes):
+                if tells_of_a_call(event.attributes):
                     time = span.end and span.end + number  # so that two like events stay two
                     yield Record(event.name, time, span.trace_id, span.span_id, event.attributes)
 

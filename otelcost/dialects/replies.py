@@ -20,7 +20,8 @@ KEY = re.compile(r"(?:^|[._:])(?:output(?:\.value|_data)?|response(?:_data|\.bod
 _USAGE = re.compile(r"""usage(?:_metadata|Metadata)?(?:["']: ?|=)(?=\{|\w+\()""")
 _TIER = re.compile(r"""service_tier["']: ?["'](\w{1,64})""")
 _MODEL = re.compile(r"""model(?:_name|Version)?["']: ?["']([\w./:@-]{1,200})["']""")
-_ID = re.compile(r"""id(?:["']: ?|=)["']((?:msg_|resp_|chatcmpl-|gen-)[\w-]{6,200})["']""")
+_ID = re.compile(r"""id(?<!\wid)(?:["']: ?|=)["']((?:msg_|resp_|chatcmpl-|gen-)[\w-]{6,200})["']""")
+_ID_STARTS = ("chatcmpl-", "resp_", "msg_", "gen-")
 _SEARCH = re.compile(r'"type": ?"web_search_call"')
 _PAGE_VISIT = re.compile(r'"type": ?"(?:open_page|find_in_page|find)"')  # actions of that tool that have no fee
 _UNFINISHED = re.compile(r"""stop_reason(?:["']: ?|=)(?:null|None)""")
@@ -42,11 +43,7 @@ class Reply(NamedTuple):
 
     @property
     def response_id(self) -> str:
-        ids = _ID.findall(self.text)
-        # The items of OpenAI's Responses have ids that start as Anthropic's do.
-        if self.metered.traits & traits.SUM:
-            return ""
-        return min(ids, key=lambda each: each.startswith("msg_"), default="")
+        return "" if self.metered.traits & traits.SUM else min(_response_ids(self.text), default="")
 
 
 def read_reply(value: Any, own: Usage) -> Reply | None:
@@ -54,8 +51,10 @@ def read_reply(value: Any, own: Usage) -> Reply | None:
     text = value if type(value) is str else as_text(value)
     is_known = own.input or own.output
     calls: list[Metered] = []
+    has_others = False
     for each in _usages(text):
-        if is_known and not _is_same_call(each.usage, own):
+        if is_known and not _agrees(each.usage, own):
+            has_others = has_others or not _is_same_call(each.usage, own)
             continue
         at = next((at for at, call in enumerate(calls) if is_known or _is_same_call(each.usage, call.usage)), None)
         if at is None:
@@ -65,6 +64,8 @@ def read_reply(value: Any, own: Usage) -> Reply | None:
     if not calls:
         return None
     metered = _sum(calls, text) if calls[1:] else calls[0]
+    if has_others or (max(map(text.count, _ID_STARTS)) > 1 and len(_response_ids(text)) > len(calls)):
+        metered = replace(metered, traits=metered.traits | traits.HIDDEN_USAGE)
     if not metered.tier and (tier := _TIER.search(text)):
         metered = replace(metered, tier=tier[1])
     if "web_search_call" in text and (searches := len(_SEARCH.findall(text)) - len(_PAGE_VISIT.findall(text))) > 0:
@@ -95,6 +96,17 @@ def _parsed(text: str, at: int) -> Any:
 
 def _as_json(found: re.Match[str]) -> str:
     return f'"{found[1]}":' if found[1] else _AS_JSON.get(found[0], "{")
+
+
+def _response_ids(text: str) -> set[str]:
+    ids = set(_ID.findall(text))
+    # The items of OpenAI's Responses have ids that start as Anthropic's do.
+    return {each for each in ids if not each.startswith("msg_")} or ids
+
+
+def _agrees(usage: Usage, own: Usage) -> bool:
+    """With a span's own counts, so that an answer that merely looks like usage cannot change them."""
+    return _is_same_call(usage, own) and own.output in (usage.output, usage.output - usage.reasoning, 0)
 
 
 def _is_same_call(usage: Usage, other: Usage) -> bool:

@@ -12,7 +12,7 @@ from otelcost.dialects.counts import as_number
 URL = ("url.full", "http.url")
 # Each with how its value gives the share of traces that were kept.
 SAMPLING: dict[str, Callable[[float], float]] = {
-    **dict.fromkeys(("sampling.adjusted_count", "SampleRate", "sampleRate"), lambda one_in: 1 / one_in),
+    **dict.fromkeys(("sampling.adjusted_count", "SampleRate"), lambda one_in: 1 / one_in),
     **dict.fromkeys(("sampling.probability", "sampler.param", "_dd.rule_psr", "_dd.agent_psr"), float),
     "_MS.sampleRate": lambda percent: percent / 100,
 }
@@ -31,6 +31,7 @@ _ENDPOINT_ENDS = (
     *("completions", "embeddings", "responses", "messages", "rerank", "invoke", "converse", "-stream"),
     *("Content", "Contents", "Predict"),
 )
+_MAY_SERVE_CLAUDE = re.compile(r"anthropic|claude|llm|gateway|openrouter|//(?:localhost|127\.0\.0\.1)")
 _STATUS = ("http.response.status_code", "http.status_code")
 _METHOD = ("http.request.method", "http.method", "method")
 
@@ -40,6 +41,8 @@ def sign(scope: str, resource: int, kind: int, labels: Labels | None) -> Claim:
 
 
 def is_model_endpoint(url: str) -> bool:
+    if "/v1/messages" in url and not _MAY_SERVE_CLAUDE.search(url):  # many services that send texts have this path
+        return False
     return url.partition("?")[0].endswith(_ENDPOINT_ENDS) and _ENDPOINT.search(url) is not None
 
 

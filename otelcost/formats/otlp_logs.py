@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from otelcost.core.records import Record, as_batches, has_usage
+from otelcost.core.records import Record, as_batches, tells_of_a_call
 from otelcost.core.spans import Batch, Resource, Scope
 from otelcost.formats.ids import SPAN_DIGITS, TRACE_DIGITS, canonical_id
 from otelcost.formats.limits import UnreadableError
@@ -20,7 +20,7 @@ def read_request(request: Mapping[str, Any]) -> list[Batch]:
                 records = [
                     _record(each)
                     for each in _get(of_scope, "logRecords", "log_records") or ()
-                    if has_usage(pair["key"] for pair in each.get("attributes") or ())
+                    if tells_of_a_call([pair["key"] for pair in each.get("attributes") or ()])
                 ]
                 if records:
                     resource = plain_attributes((of_resource.get("resource") or {}).get("attributes") or ())

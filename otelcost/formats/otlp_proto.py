@@ -17,7 +17,7 @@ from opentelemetry.proto.resource.v1 import resource_pb2
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from otelcost.core.memo import Memo
-from otelcost.core.records import Record, as_batches, has_usage
+from otelcost.core.records import Record, as_batches, tells_of_a_call
 from otelcost.core.spans import NO_STATUS, Batch, Event, Pick, Resource, Scope, Span, Status
 from otelcost.formats.limits import UnreadableError
 
@@ -199,7 +199,7 @@ def _usage_in(logged: Sequence[ResourceLogs]) -> list[Batch]:
                     _mapping(each.attributes),
                 )
                 for each in of_scope.log_records
-                if has_usage(pair.key for pair in each.attributes)
+                if tells_of_a_call([pair.key for pair in each.attributes])
             ]
             batches += as_batches(records, resource, Scope(of_scope.scope.name, of_scope.scope.version))
     return batches

@@ -17,14 +17,15 @@ from otelcost.reports.doubts import margins_in
 
 _PLAIN_KEY = re.compile(r"[A-Za-z][\w./-]*", re.ASCII)
 _YAML_WORDS = ("yes", "no", "true", "false", "on", "off", "null")
+_IF_SO = "  # only if that is so"
 _SETTLED_BY: dict[object, str] = {
-    Why.WRITES_OMITTED: "caching",
-    Why.INPUT_OMITTED: "caching",
-    Why.CACHE_UNPLACED: "input_includes_cache",
-    Why.THOUGHTS_OMITTED: "output_includes_reasoning",
-    Why.GUESSED: "streams",
-    Reason.AGENT_ONLY: "model_calls",
-    Reason.REQUEST_ONLY: "model_calls",
+    Why.WRITES_OMITTED: "caching: false" + _IF_SO,
+    Why.INPUT_OMITTED: "caching: false" + _IF_SO,
+    Why.CACHE_UNPLACED: "input_includes_cache: TRUE_OR_FALSE",
+    Why.THOUGHTS_OMITTED: "output_includes_reasoning: true" + _IF_SO,
+    Why.GUESSED: "streams: false" + _IF_SO,
+    Reason.AGENT_ONLY: "model_calls: false" + _IF_SO,
+    Reason.REQUEST_ONLY: "model_calls: false" + _IF_SO,
 }
 _BASE = ("input_per_million", "output_per_million")
 
@@ -56,7 +57,6 @@ def suggest_config(tally: Tally) -> str | None:
 
 
 def _emitter_lines(tally: Tally) -> list[str]:
-    """Each has a blank, since only the user knows what is true of the emitter."""
     questions: dict[str, set[str]] = defaultdict(set)
     unread: dict[str, set[str]] = defaultdict(set)
     for tariff, line in tally.lines.items():
@@ -67,7 +67,7 @@ def _emitter_lines(tally: Tally) -> list[str]:
             unread[tariff.scope or "*"].update(tariff.unread)
     lines = []
     for scope in sorted(questions.keys() | unread.keys()):
-        lines += [f"  {yaml_key(scope)}:", *(f"    {key}: TRUE_OR_FALSE" for key in sorted(questions[scope]))]
+        lines += [f"  {yaml_key(scope)}:", *(f"    {key}" for key in sorted(questions[scope]))]
         lines += ["    units:"] if unread[scope] else []
         lines += [f"      {yaml_key(key)}: UNIT" for key in sorted(unread[scope])]
     return lines

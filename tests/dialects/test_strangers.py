@@ -54,6 +54,19 @@ def test_usage_in_a_request_in_the_answer_or_of_another_call_is_not_taken():
     assert bounds(chat(500, 7, more={"output.value": json.dumps(REPLY)})) == exactly("0.00107")
 
 
+def test_an_answer_that_contradicts_the_counts_changes_nothing():
+    answer = {"usage": {"prompt_tokens": 1000, "completion_tokens": 90_000, "cost": 50}}
+    assert bounds(chat(more={"output.value": json.dumps(answer)})) == exactly("0.003")
+
+
+def test_a_further_call_in_a_reply_is_never_left_out():
+    other = {"id": "chatcmpl-abcdefghij", "model": "gpt-4o", "usage": {"prompt_tokens": 500, "completion_tokens": 7}}
+    both = json.dumps([REPLY, other])
+    assert bounds(chat(None, None, more={"output.value": both}))[1] == D("0.00507")
+    assert bounds(chat(2000, more={"output.value": both}))[2] is None
+    assert bounds(chat(None, None, more={"output.value": both[:-30]}))[2] is None
+
+
 def test_a_reply_that_did_not_finish_prices_nothing():
     reply = {"stop_reason": None, "usage": {"input_tokens": 900, "output_tokens": 1, "cache_read_input_tokens": 0}}
     assert kinds(chat(None, None, CLAUDE, more={"output.value": json.dumps(reply)})) == ["no_output_count"]
@@ -143,7 +156,7 @@ def test_a_request_to_a_model_is_a_doubt_unless_a_call_accounts_for_it():
         assert bounds(*spans) == exactly("0.003")
     for harmless in (
         post(status=429),
-        post("https://shop.example/v1/orders"),
+        post("https://sms.example/v1/messages"),
         post("https://x/v1/messages/count_tokens"),
     ):
         assert bounds(harmless) == exactly("0")

@@ -185,3 +185,31 @@ def test_the_line_break_that_strands_adds_is_not_part_of_the_answer(scope, answe
     said = json.dumps([{"role": "assistant", "parts": [text("yes\n")]}])
     root = span("agent", {"gen_ai.operation.name": "invoke_agent", "gen_ai.output.messages": said}, scope=scope)
     assert read([root]).final_output == answer
+
+
+@pytest.mark.parametrize(
+    ("scope", "name", "attributes"),
+    [
+        ("langsmith", "search", {"gen_ai.tool.name": "search", "gen_ai.prompt": '{"q": 1}'}),
+        ("app", "step", {"haystack.tool.name": "search", "haystack.agent.step.tool.input": '{"q": 1}'}),
+        ("logfire.openai_agents", "Function: {name}", {"name": "search", "input": '{"q": 1}'}),
+        (
+            "opentelemetry.instrumentation.llamaindex",
+            "FunctionTool.task",
+            {
+                "traceloop.span.kind": "task",
+                "traceloop.entity.input": '{"kwargs": {"q": 1}}',
+                "traceloop.entity.output": '{"tool_name": "search"}',
+            },
+        ),
+    ],
+)
+def test_tools_that_frameworks_record_their_own_way(scope, name, attributes):
+    assert [(step.tool, step.input) for step in read([span(name, attributes, scope=scope)]).steps] == [
+        ("search", {"q": 1})
+    ]
+
+
+def test_a_crews_answer_is_the_raw_text_of_its_result():
+    result = {"openinference.span.kind": "CHAIN", "output.value": '{"raw": "Yes.", "pydantic": null}'}
+    assert read([span("kickoff", result, scope="openinference.instrumentation.crewai")]).final_output == "Yes."

@@ -13,7 +13,7 @@ import otelcost
 from benchmarks.otlp import key_values
 from otelcost.live.replies import GRPC_SERVICES
 from tests.support.serving import PROTOBUF, Server, encoded, fetch, spans_in, stamps
-from tests.support.spans import RATES, SECOND, T0, chat, write
+from tests.support.spans import RATES, SECOND, T0, agent, chat, span, write
 from tests.support.tools import cli
 
 DETAILS = {
@@ -75,8 +75,30 @@ def test_a_call_in_a_span_and_in_a_log_counts_once(tmp_path):
 
 
 def test_usage_in_a_log_that_is_not_understood_is_a_doubt(tmp_path):
-    (tmp_path / "logs.json").write_text(json.dumps(logs({"acme.input_tokens": 5})))
+    (tmp_path / "logs.json").write_text(json.dumps(logs({"acme.llm.input_tokens": 5}, {"lexer.input_tokens": 5})))
     assert total(tmp_path / "logs.json") == (1, 0, False)
+
+
+def within(request, parent):
+    for record in request["resourceLogs"][0]["scopeLogs"][0]["logRecords"]:
+        record |= {"traceId": parent["span"]["traceId"], "spanId": parent["span"]["spanId"]}
+    return request
+
+
+def test_a_record_is_told_from_its_copies_its_parts_and_its_neighbours(tmp_path):
+    def calls_and_cost(record, parent, *others):
+        (tmp_path / "logs.json").write_text(json.dumps(within(logs(record), parent)))
+        return total(tmp_path / "logs.json", write(tmp_path / "spans.json", [parent, *others]))
+
+    event = {"name": DETAILS["event.name"], "attributes": key_values(DETAILS)}
+    assert calls_and_cost(DETAILS, span(events=[event])) == (1, Decimal("0.003"), True)
+    summary = DETAILS | {"gen_ai.operation.name": "invoke_agent", "gen_ai.usage.input_tokens": 1500}
+    root = agent()
+    assert calls_and_cost(summary, root, chat(parent=root), chat(500, parent=root)) == (2, Decimal("0.005"), True)
+    longer = DETAILS | {"gen_ai.usage.output_tokens": 200}
+    assert calls_and_cost(longer, span(), chat(trace=2)) == (2, Decimal("0.007"), True)
+    uncounted = {"gen_ai.operation.name": "chat", "gen_ai.response.model": "gpt-4o"}
+    assert calls_and_cost(uncounted, span()) == (1, 0, False)
 
 
 def test_the_server_keeps_their_usage_and_forwards_them_intact(tmp_path, listener):

@@ -15,7 +15,12 @@ from otelcost.dialects.trajectory.replies import REDACTED, read_reply
 
 _OUTPUT = ("output.value", "gen_ai.completion")
 _JSON_OUTPUT = ("mlflow.spanOutputs", "langfuse.observation.output", "traceloop.entity.output")
-_STATE_KEYS = {"langchain": ("messages", "generations", "data", "kwargs"), "google_adk": ("content", "invocation_id")}
+_STATE_KEYS = {
+    "langchain": ("messages", "generations", "data", "kwargs"),
+    "langsmith": ("messages", "generations"),
+    "haystack": ("agent", "messages"),
+    "google_adk": ("content", "invocation_id"),
+}
 _PYTHON_REPR = re.compile(r"[A-Z]\w+\(\w+=")
 
 
@@ -56,6 +61,8 @@ def _said(node: Node) -> str | None:
     if node.parent and not is_model and as_text(span.get("openinference.span.kind")).upper() != "AGENT":
         return None
     if (output := span.get(*_OUTPUT)) is not None:
+        if "crewai" in node.scope and isinstance(result := parse(output), dict) and "raw" in result:
+            output = result["raw"]
         return None if output == REDACTED or _is_state(node, output) else _text(output)
     answer = None if node.is_tool else parse(span.get(*_JSON_OUTPUT))
     return answer if isinstance(answer, str) else None

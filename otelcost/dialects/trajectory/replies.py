@@ -17,7 +17,14 @@ REDACTED = "__REDACTED__"  # OpenInference's stand-in for hidden content
 
 _MESSAGES = ("gen_ai.output.messages", "gcp.vertex.agent.llm_response")
 # Any span may have these, so they are a model's reply only on a model's span.
-_RESPONSES = ("mlflow.spanOutputs", "langfuse.observation.output", "response_data")
+_RESPONSES = (
+    "mlflow.spanOutputs",
+    "langfuse.observation.output",
+    "response_data",
+    "response",
+    "haystack.agent.step.llm.output",
+    "gen_ai.completion",
+)
 _LITELLM_RAW = re.compile(r"llm\.\w+\.(?:content|choices|candidates)")
 # Messages that were flattened into one attribute for each field.
 _FLAT = re.compile(
@@ -26,10 +33,10 @@ _FLAT = re.compile(
     r"(?:tool_calls\.(?P<call>\d{1,6})\.(?:tool_call\.)?(?:function\.)?|function_call[._])"
     r"(?P<field>id|name|arguments)(?:_json)?)"
 )
-_CONTAINERS = ("choices", "candidates", "message", "output", "parts", "content")
+_CONTAINERS = ("generations", "replies", "choices", "candidates", "message", "output", "parts", "content")
 _CALL_TYPES = ("tool_call", "tool-call", "tool_use", "function_call", "server_tool_call", "server_tool_use", "mcp_call")
 _CALL_KEYS = ("function_call", "functionCall", "toolUse")
-_TEXT_TYPES = ("text", "output_text")
+_TEXT_TYPES = ("text", "output_text", "ChatGeneration")
 _THOUGHT_TYPES = ("reasoning", "thinking")
 _DEEPEST = 12
 _LONGEST_REPR = 1 << 20

@@ -11,6 +11,7 @@ from msgspec import Struct
 from otelcost.core import traits
 from otelcost.dialects import names
 from otelcost.dialects.description import as_text
+from otelcost.dialects.emitters import LLAMAINDEX_TOOL
 from otelcost.dialects.trajectory.model import Node, Step
 from otelcost.dialects.trajectory.replies import Request, payload, read_reply
 
@@ -28,8 +29,11 @@ _ARGUMENTS = (
     "traceloop.entity.input",
     "mlflow.spanInputs",
     "langfuse.observation.input",
+    "haystack.agent.step.tool.input",
+    "gen_ai.prompt",
+    "input",
 )
-_NAME = (*names.TOOL_NAME, "tool_name", "traceloop.entity.name")
+_NAME = (*names.TOOL_NAME, "tool_name", "traceloop.entity.name", "name")
 _CALL_ID = (
     "gen_ai.tool.call.id",
     "ai.toolCall.id",
@@ -67,6 +71,8 @@ def read_steps(nodes: list[Node]) -> list[Step] | None:
 def _run(node: Node) -> Request:
     span = node.attributes
     name = as_text(span.get(*_NAME)) or node.seen.name.removeprefix("execute_tool ")
+    if name == LLAMAINDEX_TOOL and isinstance(result := payload(span.get("traceloop.entity.output")), dict):
+        name = as_text(result.get("tool_name")) or name
     arguments = payload(span.get(*_ARGUMENTS))
     if arguments is None:
         told = (event.attributes.get("content") for event in span.events() if event.name == "gen_ai.tool.message")
