@@ -29,28 +29,28 @@ _NOTHING = TraceCalls([])
 
 
 class GrowingTrace:
-    __slots__ = ("_id", "_is_tangled", "_long", "_observations", "_whole")
+    __slots__ = ("_id", "_is_tangled", "_long", "_whole", "observations")
 
     def __init__(self, trace_id: str) -> None:
         self._id = trace_id
-        self._observations: list[Observation] = []
+        self.observations: list[Observation] = []
         self._whole = _NOTHING
         self._long: _LongTrace | None = None
         self._is_tangled = False  # by a cycle, or a span with two parents
 
     def add(self, observations: list[Observation]) -> Revision:
-        self._observations += observations
+        self.observations += observations
         before = [self._whole]
-        if len(self._observations) > SMALL_TRACE and not self._is_tangled:
+        if len(self.observations) > SMALL_TRACE and not self._is_tangled:
             if self._long is None:
-                self._long, observations = _LongTrace(self._id), self._observations
+                self._long, observations = _LongTrace(self._id), self.observations
             if self._long.link(observations):
                 self._whole = _NOTHING
                 withdrawn, added = self._long.judge_again()
                 return before + withdrawn, added
             before += self._long.given.values()
             self._long, self._is_tangled = None, True
-        self._whole = calls_in_trace(self._id, self._observations)
+        self._whole = calls_in_trace(self._id, self.observations)
         return before, [self._whole]
 
 

@@ -16,6 +16,7 @@ from msgspec import Struct, field
 
 from otelcost.accounting.duplicates import merge_copies
 from otelcost.accounting.losses import LateCounts, Shortfall, late_counts
+from otelcost.accounting.missing_parents import LEAST_KINDS, missing_parents
 from otelcost.accounting.overlaps import MAY_MATCH_BY_TIME, OverlapFilter, interval, is_matched_by_time, join_by_time
 from otelcost.accounting.traces import calls_in_trace
 from otelcost.core.doubts import Doubt, sampling_doubts
@@ -49,8 +50,10 @@ def find_calls(traces: Traces) -> Candidates:
         of_trace = calls_in_trace(trace_id, observations)
         found.calls += of_trace.calls
         found.shortfalls += of_trace.shortfalls
+        if len(observations) > LEAST_KINDS and (doubt := missing_parents(trace_id, observations)):
+            found.doubts.add(doubt)
     if any(map(attrgetter("threshold"), chain.from_iterable(traces.values()))):
-        found.doubts = sampling_doubts(chain.from_iterable(traces.values()))
+        found.doubts |= sampling_doubts(chain.from_iterable(traces.values()))
     return found
 
 

@@ -11,12 +11,13 @@ from msgspec import Struct, field
 from otelcost.accounting.growing_trace import GrowingTrace
 from otelcost.accounting.idle_agents import IdleAgents
 from otelcost.accounting.losses import LateCounts, Shortfall, late_counts
+from otelcost.accounting.missing_parents import LEAST_KINDS, MissingParents
 from otelcost.accounting.neighbours import Neighbours
 from otelcost.accounting.overlaps import STREAM
 from otelcost.accounting.resolve import Resolution, merge
 from otelcost.core import traits
 from otelcost.core.doubts import Doubt, sampling_doubts
-from otelcost.core.observations import Call, SpanKey, Traces
+from otelcost.core.observations import Call, Observation, SpanKey, Traces
 
 
 class Change(Struct):
@@ -45,6 +46,7 @@ class Tracker:
         self.doubts: set[Doubt] = set()
         self._traces: dict[str, GrowingTrace] = {}
         self._agents: dict[str, IdleAgents] = {}
+        self._parents: dict[str, tuple[MissingParents, Doubt | None]] = {}
         self._candidates: dict[SpanKey, Call] = {}  # the calls as their own traces give them
         self._groups: dict[SpanKey, _Group] = {}  # of each candidate
         self._neighbours: Neighbours[tuple[SpanKey, bool]] = Neighbours()  # candidates, and (True) merged calls
@@ -83,6 +85,8 @@ class Tracker:
                     self._awaiting |= {(trace_id, span_id): shortfall.doubt for span_id in shortfall.awaited}
                     standing[shortfall.doubt] = True
             standing |= dict.fromkeys(sampling_doubts(observations), True)
+            if len(trace.observations) > LEAST_KINDS:
+                standing |= self._missing_parents(trace_id, trace.observations, observations)
 
         gone = [key for key in old if key not in new]
         withdrawn, added = self._regroup(gone, [call for key, call in new.items() if old.get(key) != call])
@@ -102,6 +106,13 @@ class Tracker:
         change.settled &= self.doubts
         self.doubts ^= change.raised | change.settled
         return change
+
+    def _missing_parents(self, trace_id: str, whole: list[Observation], new: list[Observation]) -> dict[Doubt, bool]:
+        known, before = self._parents.get(trace_id, (None, None))
+        parents = known or MissingParents(trace_id)
+        after = parents.add(new if known else whole)
+        self._parents[trace_id] = parents, after
+        return {doubt: doubt == after for doubt in (before, after) if doubt}
 
     def _late_counts(self, key: SpanKey) -> LateCounts | None:
         return late_counts(self._groups[key].call) if key in self._groups else None

@@ -164,8 +164,8 @@ _MISSING_CALLS = {
     ),
     **{kinds.OF_A_CASE + name: (f"{{cases}} with {what}.", fix) for name, (what, fix) in UNTRACED.items()},
     kinds.LOST_SPANS: (
-        "Spans or their counts are missing from {traces}: a parent span claims more tokens than the calls below it "
-        "({trace_ids}).",
+        "Spans or their counts are missing from {traces}: a parent span claims more tokens than the calls below it, "
+        "or many parents are absent ({trace_ids}).",
         "Include every file of the run, and check the exporter for dropped spans.",
     ),
     kinds.SAMPLED: ("The traces were sampled, so some calls were never recorded.", "Count costs before the sampler."),

@@ -168,3 +168,21 @@ def test_the_work_for_each_span_does_not_grow_with_the_trace(monkeypatch, shape)
         return looked_at.total() / size
 
     assert work(2400) <= 1.1 * work(600)
+
+
+def test_missing_parents_show_a_lost_batch_until_they_come(any_length):
+    def plain(name, parent):
+        return "1", Observation(name, parent, name, T0, T0 + SECOND)
+
+    orphans, call = [plain(f"step {at}", f"parent {at}") for at in range(6)], ("1", one(1, ""))
+    parents = [plain(f"parent {at}", "") for at in range(6)]
+    served = [("1", Observation(str(at + 2), f"caller {at}", "GET /", T0, T0)) for at in range(9)]
+    for spans, doubts in (
+        ([call, *orphans], 1),
+        ([call, *orphans, *parents], 0),
+        ([*orphans, *served], 0),
+        ([call, *served], 0),
+    ):
+        assert len(resolve(as_traces(spans)).doubts) == doubts
+        for seed in range(20):
+            check(spans, random.Random(seed))
