@@ -91,6 +91,9 @@ def running(command: Sequence[str], environment: Mapping[str, str], stoppable: b
             terminal = stack.enter_context(open("/dev/tty", "rb", buffering=0)).fileno()
         tether, far_end = os.pipe()  # reads as ended once all who inherited the far end have gone
         stack.callback(os.close, tether)
+        early: list[int] = []  # a signal may come as soon as the program has started
+        for number in _PASSED_ON:
+            stack.callback(signal.signal, number, signal.signal(number, lambda got, _: early.append(got)))
         try:
             group = 0 if stoppable else None
             process = subprocess.Popen(command, env=environment, process_group=group, pass_fds=[far_end])
@@ -100,7 +103,9 @@ def running(command: Sequence[str], environment: Mapping[str, str], stoppable: b
             os.close(far_end)
         child = Child(process, stoppable, terminal, tether)
         for number in _PASSED_ON:
-            stack.callback(signal.signal, number, signal.signal(number, child.pass_on))
+            signal.signal(number, child.pass_on)
+        for got in early:
+            child.send(got)
         # We still write to the terminal, and take it back, while the program has it.
         stack.callback(signal.signal, signal.SIGTTOU, signal.signal(signal.SIGTTOU, signal.SIG_IGN))
         stack.callback(child.reclaim_terminal)

@@ -119,7 +119,7 @@ def test_it_follows_the_colour_scheme_and_stays_readable(browser):
     ],
 )
 def test_it_holds_up_with_next_to_nothing(browser, spans, figure, width):
-    rates = {"models": RATES["models"] | {"free": {"input_per_million": 0, "output_per_million": 0}}}
+    rates = RATES | {"models": RATES["models"] | {"free": {"input_per_million": 0, "output_per_million": 0}}}
     with opened(browser, page_of(spans, "--by", "user", rates=rates), width) as page:
         assert words(page, ".figure") == figure
         assert figure.startswith("$") or "$" not in words(page, "main")
