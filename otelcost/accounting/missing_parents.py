@@ -44,5 +44,7 @@ class MissingParents:
 
 def missing_parents(trace_id: str, observations: list[Observation]) -> Doubt | None:
     """Of a whole trace."""
-    lacking = {seen.parent_id for seen in observations}.difference([seen.span_id for seen in observations])
+    lacking = {seen.parent_id for seen in observations}
+    if len(lacking) >= LEAST_KINDS:
+        lacking.difference_update([seen.span_id for seen in observations])
     return MissingParents(trace_id).add(observations) if len(lacking) >= LEAST_KINDS else None
