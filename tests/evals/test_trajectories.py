@@ -213,3 +213,8 @@ def test_tools_that_frameworks_record_their_own_way(scope, name, attributes):
 def test_a_crews_answer_is_the_raw_text_of_its_result():
     result = {"openinference.span.kind": "CHAIN", "output.value": '{"raw": "Yes.", "pydantic": null}'}
     assert read([span("kickoff", result, scope="openinference.instrumentation.crewai")]).final_output == "Yes."
+
+
+def test_the_answer_in_langchains_result():
+    result = '{"generations": [[{"text": "Yes.", "type": "ChatGeneration"}]], "type": "LLMResult"}'
+    assert read([chat(more={"gen_ai.completion": result}, scope="langsmith")]).final_output == "Yes."

@@ -177,7 +177,7 @@ def _read(value: Any, reply: Reply, depth: int = 0) -> None:
         elif kind in _TEXT_TYPES or (kind is None and isinstance(value.get("text"), str)):
             text = value.get("text", value.get("content"))
             reply.text += text if isinstance(text, str) and not value.get("thought") else ""
-        elif kind in (None, "message") and role in (None, "assistant", "model", "ai"):
+        elif kind in (None, "message", "LLMResult") and role in (None, "assistant", "model", "ai"):
             if role:
                 reply.text = ""  # of several messages, the last is the answer
             _read(next((value[key] for key in _CONTAINERS if value.get(key)), None), reply, depth + 1)
