@@ -80,7 +80,9 @@ class Neighbours(Generic[K]):
             size = _size(call)
             for each in by_size if size == _NO_COUNT else (size, _NO_COUNT):
                 found += by_size.get(each, ())
-        if self._gateways or claim.traits & traits.GATEWAY:
+        if claim.traits & traits.GATEWAY:
+            self._gateways.add(claim.resource)
+        if self._gateways:
             for resource in self._unplaced if claim.traits & traits.GATEWAY else self._gateways:
                 found += self._during(call, resource) if resource != claim.resource else ()
         return found + self._during(call, claim.resource)
@@ -97,12 +99,21 @@ class Neighbours(Generic[K]):
         for each in (_ANY_COUNT,) if size == _NO_COUNT else (size, _NO_COUNT):
             for scope, timeline in self._timelines.get((resource, each), {}).items():
                 if scope != claim.scope:
-                    found += [entry.key for entry in timeline.during(start, end) if _may_join(claim, size, entry)]
+                    found += [entry.key for entry in timeline.during(start, end) if self._may_join(claim, size, entry)]
         if claim.traits & STREAM:
             end += LONGEST_STREAM if claim.traits & traits.STREAM_REQUEST else 0
             for timeline in self._timelines.get((resource, _STREAMS), {}).values():
                 found += [entry.key for entry in timeline.during(start, end)]
         return found
+
+    def _may_join(self, claim: Claim, size: int, entry: _Entry) -> bool:
+        """A quick test that spares most of a crowd. It need not be exact, so long as every real pair gets through."""
+        other = entry.claim
+        if (claim.traits | other.traits) & traits.OUTER:
+            return True
+        if not self._gateways and ids_differ(claim, other):  # ids prove nothing once either has joined a gateway's span
+            return False
+        return size == entry.size != _NO_COUNT or same_model(claim, other)
 
     def _place(self, key: K) -> None:
         call, stream, places = self._entries[key]
@@ -124,11 +135,3 @@ class Neighbours(Generic[K]):
 
 def _size(call: Call) -> int:
     return _NO_COUNT if call.claim.traits & MAY_MATCH_BY_TIME and is_matched_by_time(call) else call.claim.usage.input
-
-
-def _may_join(claim: Claim, size: int, entry: _Entry) -> bool:
-    """A quick test that spares most of a crowd. It need not be exact, so long as it lets every real pair through."""
-    other = entry.claim
-    if (claim.traits | other.traits) & traits.OUTER:
-        return True
-    return not ids_differ(claim, other) and (size == entry.size != _NO_COUNT or same_model(claim, other))

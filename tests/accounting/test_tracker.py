@@ -186,3 +186,18 @@ def test_missing_parents_show_a_lost_batch_until_they_come(any_length):
         assert len(resolve(as_traces(spans)).doubts) == doubts
         for seed in range(20):
             check(spans, random.Random(seed))
+
+
+def test_a_gateways_span_lifts_the_veto_of_its_copys_id(any_length):
+    def seen(span_id, at, scope, found, tokens, response_id):
+        claim = Claim(scope, 1, found, "m", usage=Usage(tokens, tokens), response_id=response_id)
+        return span_id, Observation(span_id, "", "span", T0 + at[0] * SECOND, T0 + at[1] * SECOND, claim=claim)
+
+    spans = [
+        seen("blind", (0, 19), "c", NO_USAGE, 0, ""),
+        seen("copy", (2, 21), "a", NO_USAGE, 0, "a" * 9),
+        seen("counted", (1, 3), "c", 0, 100, "b" * 9),
+        seen("gateway", (4, 6), "a", NO_USAGE | traits.GATEWAY, 0, "a" * 9),
+    ]
+    for seed in range(60):
+        check(spans, random.Random(seed))
