@@ -43,10 +43,12 @@ service:
     traces/back:
       receivers: [otlp/costed]
       exporters: [otlp_http/backend]
-    # Metrics hold no calls, so they go around otelcost.
-    metrics:
+    metrics/out:
       receivers: [otlp]
       processors: [batch]
+      exporters: [otlp_http/otelcost]
+    metrics/back:
+      receivers: [otlp/costed]
       exporters: [otlp_http/backend]
     logs/out:
       receivers: [otlp]

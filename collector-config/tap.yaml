@@ -34,7 +34,7 @@ service:
     metrics:
       receivers: [otlp]
       processors: [batch]
-      exporters: [otlp_http/backend]
+      exporters: [otlp_http/backend, otlp_http/otelcost]
     logs:
       receivers: [otlp]
       processors: [batch]

@@ -13,6 +13,8 @@ from otelcost.accounting.query import Condition, Query
 from otelcost.accounting.tally import Sum, Tally, combined, tally
 from otelcost.core.errors import OtelcostError
 from otelcost.core.observations import Call, Observation
+from otelcost.core.token_metrics import SERIES_MARK
+from otelcost.core.traits import METRIC
 from otelcost.engine.run import Outcome, Progress, run
 from otelcost.engine.shards import CallPacker, Shards, trace_key, unpack_calls, unpack_traces
 from otelcost.pricing.pricer import Pricer, pricer_for
@@ -75,7 +77,7 @@ def explain(
     query = Query()
     everything = chain.from_iterable(map(unpack_traces, outcome.shards))
     if traces:
-        known = [trace_id for trace_id, _ in everything]
+        known = [trace_id for trace_id, _ in everything if not trace_id.startswith(SERIES_MARK)]
         chosen = list(dict.fromkeys(_find(prefix, known) for prefix in traces))
         own = [call for each, calls in _calls_of(packed, chosen).items() for call in calls if call.trace_id == each]
         query = Query(where=(Condition("trace", tuple(chosen)),))
@@ -139,7 +141,7 @@ def _plain_sum(traces: Iterable[tuple[str, list[Observation]]], pricer: Pricer) 
         Call(trace_id, seen.span_id, seen.start, seen.end, seen.claim)
         for trace_id, observations in traces
         for seen in observations
-        if seen.claim and (seen.claim.usage.input or seen.claim.usage.output)
+        if seen.claim and (seen.claim.usage.input or seen.claim.usage.output) and not seen.claim.traits & METRIC
     )
     while some := list(islice(spans, 4096)):
         total = sum(tally(some, pricer).lines.values(), total)

@@ -154,7 +154,8 @@ def test_the_servers_metrics_budgets_and_stamps(tmp_path):
     with Listener() as backend, Server(tmp_path, "--forward", backend.url, config=config) as server:
         assert {server.send(*spans).status for spans in requests} == {200}
         eventually(lambda: server.metric("otelcost_uncounted_requests") == 0)
-        whole = batch(CAPTURES).cost
+        whole = batch(written("all.jsonl", requests)).cost
+        assert whole.total_usd == batch(CAPTURES).cost.total_usd
         assert server.metric("otelcost_cost_usd") == pytest.approx(float(whole.total_usd))
         assert server.metric("otelcost_cost_low_usd") == pytest.approx(float(whole.low_usd))
         assert (server.metric("otelcost_cost_high_usd"), whole.high_usd) == (float("inf"), None)

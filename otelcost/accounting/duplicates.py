@@ -17,8 +17,8 @@ IN_TIME_ORDER = attrgetter("start", "end", "trace_id", "span_id")
 _RESOURCE_AND_INPUT = attrgetter("claim.resource", "claim.usage.input")
 _INPUT_AND_OUTPUT = attrgetter("claim.usage.input", "claim.usage.output")
 _RELAY = traits.GATEWAY | traits.RELAYED
-_ID_PREFIX = re.compile(r"[a-z]+[-_]")
-_SHORTEST_PROOF = 6  # Ollama's ids have three digits
+_SHORTEST_PROOF = 6  # characters after any prefix: Ollama's ids have three digits
+_TOO_SHORT = re.compile(rf"[a-z]+[-_].{{0,{_SHORTEST_PROOF - 1}}}", re.DOTALL)
 _MOST_RIVALS = 256  # bounds the search when thousands of like calls are in flight at once
 
 
@@ -72,36 +72,38 @@ def _same_request(one: Call, other: Call) -> bool:
 
 
 def is_proof(response_id: str) -> bool:
-    prefix = _ID_PREFIX.match(response_id)
-    return len(response_id) - (prefix.end() if prefix else 0) >= _SHORTEST_PROOF
+    return len(response_id) >= _SHORTEST_PROOF and not _TOO_SHORT.fullmatch(response_id)
 
 
 def merge_by_id(calls: list[Call], fits: Callable[[Call, Call], bool]) -> list[Call]:
-    ids = [call.claim.response_id for call in calls if call.claim.response_id]
-    if len(set(ids)) == len(ids):
+    named = [(call.claim.response_id, call) for call in calls if call.claim.response_id]
+    named += [(each.spare_id, call) for call in calls for each in call.merged if each.spare_id]
+    if len(dict(named)) == len(named):
         return calls
     by_id: dict[str, list[Call]] = {}
-    for call in calls:
-        by_id.setdefault(call.claim.response_id, []).append(call)
-    merged: list[Call] = []
-    for response_id, group in by_id.items():
-        if len(group) == 1 or not is_proof(response_id):
-            merged += group
-            continue
+    for response_id, call in named:
+        by_id.setdefault(response_id, []).append(call)
+    absorbed: dict[int, Call] = {}  # each with the call that stands for it now
+    for response_id in sorted(key for key, group in by_id.items() if len(group) > 1 and is_proof(key)):
+        group = {}
+        for call in by_id[response_id]:
+            while id(call) in absorbed:
+                call = absorbed[id(call)]
+            group[id(call)] = call
         # A mock may give every response the same id, so copies are sought among like counts only.
         of_size: dict[int, list[Call]] = {}
         kept: list[Call] = []
-        for call in sorted(group, key=lambda call: (not is_counted(call.claim), IN_TIME_ORDER(call))):
+        for call in sorted(group.values(), key=lambda call: (not is_counted(call.claim), IN_TIME_ORDER(call))):
             alike = of_size.setdefault(call.claim.usage.input, []) if is_counted(call.claim) else kept
             rivals = islice(alike, _MOST_RIVALS)
             if twin := next((each for each in rivals if same_model(each.claim, call.claim) and fits(each, call)), None):
                 absorb(twin, call, "has the same response id")
+                absorbed[id(call)] = twin
                 continue
             kept.append(call)
             if alike is not kept:
                 alike.append(call)
-        merged += kept
-    return merged
+    return [call for call in calls if id(call) not in absorbed]
 
 
 def _clusters(calls: list[Call], likeness: Callable[[Call], tuple[int, int]]) -> Iterator[list[Call]]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from otelcost.accounting.siblings import Habits, amended, learn
 from otelcost.accounting.traces import (
     IN_START_ORDER,
     MOST_ADOPTERS,
@@ -14,10 +15,11 @@ from otelcost.accounting.traces import (
     adopter,
     as_call,
     calls_in_trace,
+    in_parts,
     is_agent,
     is_orphan,
 )
-from otelcost.accounting.tree import Tree, fuller
+from otelcost.accounting.tree import Tree, fuller, model_passed_on
 from otelcost.accounting.wrappers import Child, Judgement, judge
 from otelcost.core.observations import Call, Labels, Observation
 
@@ -29,12 +31,13 @@ _NOTHING = TraceCalls([])
 
 
 class GrowingTrace:
-    __slots__ = ("_id", "_is_tangled", "_long", "_whole", "observations")
+    __slots__ = ("_habits", "_id", "_is_tangled", "_long", "_whole", "observations")
 
     def __init__(self, trace_id: str) -> None:
         self._id = trace_id
         self.observations: list[Observation] = []
         self._whole = _NOTHING
+        self._habits: Habits = {}
         self._long: _LongTrace | None = None
         self._is_tangled = False  # by a cycle, or a span with two parents
 
@@ -42,9 +45,12 @@ class GrowingTrace:
         self.observations += observations
         before = [self._whole]
         if len(self.observations) > SMALL_TRACE and not self._is_tangled:
-            if self._long is None:
+            if learn(self._habits, observations if self._long else self.observations) or not self._long:
+                before += self._long.given.values() if self._long else ()
                 self._long, observations = _LongTrace(self._id), self.observations
-            if self._long.link(observations):
+            if self._long.link(
+                [amended(seen, self._habits) for seen in observations] if self._habits else observations
+            ):
                 self._whole = _NOTHING
                 withdrawn, added = self._long.judge_again()
                 return before + withdrawn, added
@@ -60,6 +66,7 @@ class _Place(NamedTuple):
     owner: str = ""  # the nearest span that has a claim
     is_behind_tool: bool = False
     labels: Labels | None = None
+    model: str = ""
 
 
 _TOP = _Place()
@@ -141,13 +148,14 @@ class _LongTrace:
                 first = self._tree.get(first.parent_id, first)
             while path:
                 seen = self._tree[path.pop()]
-                owner, is_behind_tool, labels = self._passed_on.get(seen.parent_id, _TOP)
+                owner, is_behind_tool, labels, model = self._passed_on.get(seen.parent_id, _TOP)
                 if seen.labels:
                     labels = labels | seen.labels if labels else seen.labels
-                place = _Place(owner, is_behind_tool or seen.is_tool, labels)
+                is_behind_tool = is_behind_tool or seen.is_tool
                 if seen.claim:
-                    moved[seen.span_id], self._places[seen.span_id] = seen, place
-                    place = _Place(seen.span_id, False, labels)
+                    moved[seen.span_id], self._places[seen.span_id] = seen, _Place(owner, is_behind_tool, labels, model)
+                    owner, is_behind_tool = seen.span_id, False
+                place = _Place(owner, is_behind_tool, labels, model_passed_on(seen, model))
                 if self._passed_on.get(seen.span_id) != place:
                     self._passed_on[seen.span_id] = place
                     path += [child for child in self._children.get(seen.span_id, ()) if child in self._passed_on]
@@ -231,11 +239,13 @@ class _LongTrace:
             given = TraceCalls(judgement.final.copy(), [judgement.shortfall] if judgement.shortfall else ())
         if call and not self._owners[span_id]:
             given.calls.append(call)
+        in_parts(given.calls)
         self.given[span_id] = given
         return given
 
     def _call(self, span_id: str) -> Call:
-        return as_call(self._id, self._tree[span_id], self._places[span_id].labels)
+        place = self._places[span_id]
+        return as_call(self._id, self._tree[span_id], place.labels, place.model)
 
     def _child(self, seen: Observation) -> Child:
         place, judgement = self._places[seen.span_id], self._judgements.get(seen.span_id)

@@ -13,7 +13,7 @@ _IF_BOTH = (
 ) | traits.RUNNING_TOTAL
 # These describe counts, so a span without counts has no say in them.
 _OF_COUNTS = (traits.GUESSED | traits.OUTPUT_INFLATED | traits.SUM | traits.CACHE_DOUBTS) | (
-    traits.OMITS_THOUGHTS | traits.LOST_ATTRIBUTES | traits.QUOTED
+    traits.OMITS_THOUGHTS | traits.LOST_ATTRIBUTES | traits.QUOTED | traits.LOOKALIKE
 )
 _IF_EITHER = (traits.EMBEDDING | traits.INTERRUPTED | traits.REPLIED | traits.HIDDEN_USAGE | traits.STATED) | (
     traits.STREAM_REQUEST
@@ -25,7 +25,14 @@ _IF_EITHER = (traits.EMBEDDING | traits.INTERRUPTED | traits.REPLIED | traits.HI
     | traits.RELAYED
 )
 _OWN_IDS = traits.MADE_UP_ID | traits.GATEWAY  # a gateway gives its client an id of its own
-_COST_RANK = {traits.COST_BILLED: 3, traits.COST_ESTIMATED: 2, traits.COST_FOREIGN: 1, 0: 0}
+_OF_COST = traits.ANY_COST | traits.COST_UNPROVEN
+_WEAKEST_FIRST = (
+    0,
+    traits.COST_FOREIGN,
+    traits.COST_ESTIMATED,
+    traits.COST_BILLED | traits.COST_UNPROVEN,
+    traits.COST_BILLED,
+)
 
 
 def is_counted(claim: Claim) -> bool:
@@ -58,10 +65,16 @@ def share_a_scope(one: Call, other: Call) -> bool:
 
 def absorb(call: Call, other: Call, evidence: str) -> None:
     """Make `call` stand for both, with the richest detail of the two."""
-    call.merged += [Merged(other.trace_id, other.span_id, other.claim.scope, evidence), *other.merged]
-    if other.claim.traits & traits.SIGN:  # it has no detail, and may only have been near the call
+    ours, theirs = call.claim, other.claim
+    is_sign = theirs.traits & traits.SIGN  # it has no detail, and may only have been near the call
+    call.claim = ours if is_sign else _combine(ours, theirs)
+    spare_id = ""
+    if ours.response_id != theirs.response_id:
+        spare_id = theirs.response_id if call.claim.response_id == ours.response_id else ours.response_id
+    call.merged.append(Merged(other.trace_id, other.span_id, theirs.scope, evidence, theirs.resource, spare_id))
+    call.merged += other.merged
+    if is_sign:
         return
-    call.claim = _combine(call.claim, other.claim)
     if other.labels:
         call.labels = other.labels | call.labels if call.labels else other.labels
     # The call is seen if either span is kept, so the laxer sampling applies.
@@ -92,12 +105,15 @@ def _combine(ours: Claim, theirs: Claim) -> Claim:
     costed = theirs if either & traits.ANY_COST and _cost_rank(theirs) > _cost_rank(ours) else ours
     named = theirs if ours.model != theirs.model and _name_rank(theirs) > _name_rank(ours) else ours
     identified = theirs if theirs.response_id and _id_rank(theirs) > _id_rank(ours) else ours
+    request_model = ours.request_model
+    if theirs.request_model != request_model:
+        request_model = max(ours, theirs, key=lambda each: (bool(each.model), len(each.request_model))).request_model
     return Claim(
         ours.scope,
         ours.resource,
-        found | (costed.traits & traits.ANY_COST) | (identified.traits & traits.MADE_UP_ID),
+        found | (costed.traits & _OF_COST) | (identified.traits & traits.MADE_UP_ID),
         named.model,
-        theirs.request_model if len(theirs.request_model) > len(ours.request_model) else ours.request_model,
+        request_model,
         _provider(ours.provider, theirs.provider),
         usage,
         identified.response_id,
@@ -105,11 +121,12 @@ def _combine(ours: Claim, theirs: Claim) -> Claim:
         costed.cost,
         ours.resource_labels,
         tuple(sorted({*ours.unread, *theirs.unread})) if theirs.unread else ours.unread,
+        (ours.parts or theirs.parts) if found & traits.QUOTED else (),
     )
 
 
 def _cost_rank(claim: Claim) -> int:
-    return _COST_RANK[claim.traits & traits.ANY_COST]
+    return _WEAKEST_FIRST.index(claim.traits & _OF_COST)
 
 
 def _id_rank(claim: Claim) -> int:

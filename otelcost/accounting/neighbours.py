@@ -3,6 +3,7 @@
 from bisect import bisect_left, insort
 from collections.abc import Hashable
 from itertools import count
+from operator import attrgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from otelcost.accounting.duplicates import is_proof
@@ -14,6 +15,7 @@ from otelcost.core.observations import Call, Claim
 K = TypeVar("K", bound=Hashable)
 
 _NO_COUNT, _ANY_COUNT, _STREAMS = -1, -2, -3
+_FOUND_BY = attrgetter("start", "end", "claim", "merged")
 
 
 class _Entry(NamedTuple):
@@ -21,7 +23,6 @@ class _Entry(NamedTuple):
     serial: int
     start: int
     claim: Claim
-    size: int  # its input count, or _NO_COUNT
     key: Hashable
 
 
@@ -54,7 +55,7 @@ class Neighbours(Generic[K]):
         """A span whose call has both halves of a stream no longer waits for one."""
         claim, stream = call.claim, 0 if is_paired else call.claim.traits & STREAM
         if known := self._entries.get(key):
-            if known[1] == stream and (known[0].start, known[0].end, known[0].claim) == (call.start, call.end, claim):
+            if known[1] == stream and _FOUND_BY(known[0]) == _FOUND_BY(call):
                 return
             self.drop(key)
         self._entries[key] = call, stream, []
@@ -63,8 +64,8 @@ class Neighbours(Generic[K]):
             self._gateways.add(claim.resource)
         if stream:
             self._place(key)
-        if claim.response_id:
-            self._by_id.setdefault(claim.response_id, {}).setdefault(_size(call), {})[key] = None
+        for response_id in call.response_ids():
+            self._by_id.setdefault(response_id, {}).setdefault(_size(call), {})[key] = None
 
     def drop(self, key: K) -> None:
         if known := self._entries.pop(key, None):
@@ -72,14 +73,16 @@ class Neighbours(Generic[K]):
             for timeline, entry in places:
                 del timeline.entries[bisect_left(timeline.entries, entry[:2])]
             self._unplaced[call.claim.resource].get(call.claim.scope, {}).pop(key, None)
-            self._by_id.get(call.claim.response_id, {}).get(_size(call), {}).pop(key, None)
+            for response_id in call.response_ids():
+                del self._by_id[response_id][_size(call)][key]
 
     def near(self, call: Call) -> list[K]:
         claim, found = call.claim, list[Any]()
-        if (by_size := self._by_id.get(claim.response_id)) and is_proof(claim.response_id):
-            size = _size(call)
-            for each in by_size if size == _NO_COUNT else (size, _NO_COUNT):
-                found += by_size.get(each, ())
+        for response_id in call.response_ids():
+            if (by_size := self._by_id.get(response_id)) and is_proof(response_id):
+                size = _size(call)
+                for each in by_size if size == _NO_COUNT else (size, _NO_COUNT):
+                    found += by_size.get(each, ())
         if claim.traits & traits.GATEWAY:
             self._gateways.add(claim.resource)
         if self._gateways:
@@ -99,27 +102,26 @@ class Neighbours(Generic[K]):
         for each in (_ANY_COUNT,) if size == _NO_COUNT else (size, _NO_COUNT):
             for scope, timeline in self._timelines.get((resource, each), {}).items():
                 if scope != claim.scope:
-                    found += [entry.key for entry in timeline.during(start, end) if self._may_join(claim, size, entry)]
+                    found += [entry.key for entry in timeline.during(start, end) if self._may_join(claim, entry.claim)]
         if claim.traits & STREAM:
             end += LONGEST_STREAM if claim.traits & traits.STREAM_REQUEST else 0
             for timeline in self._timelines.get((resource, _STREAMS), {}).values():
                 found += [entry.key for entry in timeline.during(start, end)]
         return found
 
-    def _may_join(self, claim: Claim, size: int, entry: _Entry) -> bool:
+    def _may_join(self, claim: Claim, other: Claim) -> bool:
         """A quick test that spares most of a crowd. It need not be exact, so long as every real pair gets through."""
-        other = entry.claim
         if (claim.traits | other.traits) & traits.OUTER:
             return True
         if not self._gateways and ids_differ(claim, other):  # ids prove nothing once either has joined a gateway's span
             return False
-        return size == entry.size != _NO_COUNT or same_model(claim, other)
+        return claim.usage.input == other.usage.input > 0 or same_model(claim, other)
 
     def _place(self, key: K) -> None:
         call, stream, places = self._entries[key]
         claim, size = call.claim, _size(call)
         del self._unplaced[claim.resource][claim.scope][key]
-        entry = _Entry(max(call.start, call.end), next(self._serials), min(call.start, call.end), claim, size, key)
+        entry = _Entry(max(call.start, call.end), next(self._serials), min(call.start, call.end), claim, key)
         places += self._insert(size, claim.scope, entry), self._insert(_ANY_COUNT, claim.scope, entry)
         if stream:
             waits = LONGEST_STREAM if stream == traits.STREAM_REQUEST else 0
@@ -134,4 +136,6 @@ class Neighbours(Generic[K]):
 
 
 def _size(call: Call) -> int:
-    return _NO_COUNT if call.claim.traits & MAY_MATCH_BY_TIME and is_matched_by_time(call) else call.claim.usage.input
+    found = call.claim.traits
+    fits_any = found & traits.INPUT_IN_DOUBT or (found & MAY_MATCH_BY_TIME and is_matched_by_time(call))
+    return _NO_COUNT if fits_any else call.claim.usage.input

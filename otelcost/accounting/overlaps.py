@@ -1,4 +1,5 @@
-"""Spans that are matched by time, since no input count can match them: those with none, and unlinked outer spans.
+"""Spans that are matched by time, since no input count can match them: those with none or a doubtful one, and
+unlinked outer spans.
 
 They join calls of their own resource, so this step can be split by resource.
 """
@@ -23,6 +24,7 @@ MAY_MATCH_BY_TIME = traits.OUTER | traits.NO_USAGE | traits.GUESSED
 
 LONGEST_STREAM = HOUR
 STREAM = traits.STREAM_REQUEST | traits.STREAM_LOG
+_WAITS = STREAM | traits.INPUT_IN_DOUBT
 _MOST_OPEN_STREAMS = 256
 _MOST_STEPS = 1024
 _RESOURCE_SLOTS = 13
@@ -38,7 +40,7 @@ class Interval(NamedTuple):
     scope: str
     start: int
     end: int
-    response_id: str
+    response_ids: tuple[str, ...]
 
 
 def is_matched_by_time(call: Call) -> bool:
@@ -46,7 +48,7 @@ def is_matched_by_time(call: Call) -> bool:
 
 
 def interval(call: Call) -> Interval:
-    return Interval(call.claim.resource, call.claim.scope, call.start, call.end, call.claim.response_id)
+    return Interval(call.claim.resource, call.claim.scope, call.start, call.end, tuple(call.response_ids()))
 
 
 class OverlapFilter:
@@ -56,12 +58,12 @@ class OverlapFilter:
     """
 
     def __init__(self, spans: Iterable[Interval]) -> None:
-        ids = []
+        ids: list[str] = []
         intervals: dict[tuple[int, str | None], list[tuple[int, int]]] = {}
-        for resource, scope, start, end, response_id in spans:
+        for resource, scope, start, end, response_ids in spans:
             intervals.setdefault((resource % _RESOURCE_SLOTS, scope), []).append((start, end))
             intervals.setdefault((resource % _RESOURCE_SLOTS, _ANY_SCOPE), []).append((start, end))
-            ids += [response_id] if response_id else []
+            ids += response_ids
         self._id_slots = bytearray(min(32 * len(ids) + 1, _MOST_SLOTS))
         for response_id in ids:
             self._id_slots[crc32(response_id.encode()) % len(self._id_slots)] = 1
@@ -80,15 +82,18 @@ class OverlapFilter:
         held: list[Call] = []
         busy = self._busy
         for call in calls:
-            claim = call.claim
-            if claim.traits & STREAM or (busy and (self._shares_id(claim) or self._overlaps(call))):
+            if call.claim.traits & _WAITS or (busy and (self._shares_id(call) or self._overlaps(call))):
                 held.append(call)
             else:
                 final.append(call)
         return final, held
 
-    def _shares_id(self, claim: Claim) -> bool:
-        return bool(claim.response_id and self._id_slots[crc32(claim.response_id.encode()) % len(self._id_slots)])
+    def _shares_id(self, call: Call) -> bool:
+        slots = self._id_slots
+        for each in call.response_ids() if call.merged else (call.claim.response_id,):
+            if each and slots[crc32(each.encode()) % len(slots)]:
+                return True
+        return False
 
     def _overlaps(self, call: Call) -> bool:
         claim = call.claim
@@ -115,6 +120,8 @@ def join_by_time(calls: list[Call]) -> tuple[list[Call], list[Doubt]]:
         group, lost = _drop_outer_spans(_join_stream_logs(sorted(group, key=IN_TIME_ORDER)))
         doubts += lost
         group = merge_by_id(group, _one_is_blind)
+        if any(call.claim.traits & traits.INPUT_IN_DOUBT for call in group):
+            group = merge_overlapping(group, _differ_by_the_cache)
         # Two spans without counts may each belong to a call with counts, so those pairs come first.
         joined += merge_overlapping(merge_overlapping(group, _fits_a_counted_call), _fits)
     return joined, doubts
@@ -124,14 +131,25 @@ def _fits_a_counted_call(one: Call, other: Call) -> bool:
     return is_matched_by_time(one) != is_matched_by_time(other) and _fits(one, other)
 
 
+def _differ_by_the_cache(one: Call, other: Call) -> bool:
+    """An input count that may leave out the cache is another call's fresh input."""
+    less, more = (
+        (one.claim, other.claim) if one.claim.usage.input < other.claim.usage.input else (other.claim, one.claim)
+    )
+    cached = more.usage.cache_read + more.usage.cache_write
+    is_fresh_input = cached > 0 and less.usage.input == more.usage.input - cached
+    is_in_doubt = less.traits & traits.INPUT_IN_DOUBT and not is_matched_by_time(one) and not is_matched_by_time(other)
+    return bool(is_in_doubt and is_fresh_input and less.usage.output == more.usage.output)
+
+
 def _one_is_blind(one: Call, other: Call) -> bool:
     return not is_counted(one.claim) or not is_counted(other.claim)
 
 
 def _fits(one: Call, other: Call) -> bool:
     ours, theirs = one.claim, other.claim
-    if (ours.traits | theirs.traits) & traits.SIGN:
-        return True
+    if (either := ours.traits | theirs.traits) & traits.SIGN:
+        return not (either & traits.AGENT_SIGN and either & traits.EMBEDDING)
     if (ours.traits ^ theirs.traits) & traits.FAILED:
         return False
     if is_counted(ours) and is_counted(theirs):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct, field
 from msgspec.structs import astuple
 
-from otelcost.accounting.tally import Sum
+from otelcost.accounting.tally import Sum, add_up
 from otelcost.core.money import Money, from_reported
 from otelcost.core.observations import Call
 from otelcost.core.units import UNIT
@@ -35,10 +35,15 @@ class Priced(NamedTuple):
         amounts = _costs(usages, line.usage, [tariff.card]) if tariff.cost_class is CostClass.DERIVED else []
         if tariff.cost_class is CostClass.REPORTED:
             amounts = [from_reported(call.claim.cost) for call in calls]
-        below, above = (
-            _costs(usages, line.usage, [each.card for each in tariff.margins if each.is_below is side]) if size else []
-            for side, size in ((True, line.below), (False, line.above))
-        )
+            sums = [add_up([call], tariff) for call in calls] if line.below or line.above else []
+            below, above = [each.below for each in sums], [each.above for each in sums]
+        else:
+            below, above = (
+                _costs(usages, line.usage, [each.card for each in tariff.margins if each.is_below is side])
+                if size
+                else []
+                for side, size in ((True, line.below), (False, line.above))
+            )
         return cls(amounts, ones if line.unpriced_calls else [], below, above, ones if line.unbounded else [])
 
 

@@ -175,12 +175,12 @@ def add_up(calls: list[Call], tariff: Tariff) -> Sum:
         amount = sum(from_reported(call.claim.cost) for call in calls)
     below = above = unbounded = 0
     for margin in tariff.margins:
-        if margin.card is None:
+        if (size := margin.size(usage, amount)) is None:
             unbounded = number
         elif margin.is_below:
-            below += margin.card.cost(usage)
+            below += size
         else:
-            above += margin.card.cost(usage)
+            above += size
     dropped = sum([_dropped_with(call, tariff) for call in calls if call.threshold])
     return Sum(number, 0, 0, amount, below, above, unbounded, at_rates, amount + dropped, usage)
 

@@ -5,17 +5,30 @@ from collections.abc import Sequence
 from operator import attrgetter
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from otelcost.accounting.idle_agents import without_idle_agents
 from otelcost.accounting.losses import Shortfall
-from otelcost.accounting.tree import CycleError, Owner, Tree, build_tree, cut_cycles, inherited_labels, owner_of
+from otelcost.accounting.siblings import Habits, amended, learn
+from otelcost.accounting.tree import (
+    CycleError,
+    Owner,
+    Tree,
+    build_tree,
+    cut_cycles,
+    inherited_labels,
+    model_above,
+    owner_of,
+)
 from otelcost.accounting.wrappers import Child, Judgement, judge
 from otelcost.core import traits
+from otelcost.core.absences import doubts_from
 from otelcost.core.observations import Call, Claim, Labels, Observation
 
 IN_START_ORDER = attrgetter("start", "span_id")
 START = attrgetter("start")
 MOST_ADOPTERS = 64
+PART_MARK = "+"  # between a span's id and the number of a further call that it stands for
 
 
 class TraceCalls(Struct, gc=False):
@@ -26,7 +39,10 @@ class TraceCalls(Struct, gc=False):
 
 def calls_in_trace(trace_id: str, observations: list[Observation]) -> TraceCalls:
     if len(observations) == 1 and (only := observations[0]).span_id:  # as most are, where nothing else is traced
-        return TraceCalls([as_call(trace_id, only, only.labels or None)] if only.claim else [])
+        return TraceCalls(in_parts([as_call(trace_id, only, only.labels or None)]) if only.claim else [])
+    habits: Habits = {}
+    if learn(habits, observations):
+        observations = [amended(seen, habits) for seen in observations]
     tree = build_tree(observations)
     try:
         return _calls_in_tree(trace_id, tree)
@@ -35,12 +51,29 @@ def calls_in_trace(trace_id: str, observations: list[Observation]) -> TraceCalls
         return _calls_in_tree(trace_id, tree)
 
 
-def as_call(trace_id: str, seen: Observation, labels: Labels | None) -> Call:
-    """A span with a claim, and the labels that are in force at it."""
+def as_call(trace_id: str, seen: Observation, labels: Labels | None, model: str = "") -> Call:
+    """A span with a claim, and the labels and the model that are in force at it."""
     claim: Claim = seen.claim  # type: ignore[assignment]
+    if model and not claim.model and not claim.traits & (traits.SIGN | traits.EMBEDDING):
+        # Only as the request's, so that a copy that knows better still merges with it, and wins.
+        claim = replace(
+            claim, request_model=model, traits=claim.traits | doubts_from(claim.traits, model, claim.provider)
+        )
     if claim.resource_labels:
         labels = claim.resource_labels | labels if labels else claim.resource_labels
     return Call(trace_id, seen.span_id, seen.start, seen.end, claim, labels, seen.threshold)
+
+
+def in_parts(calls: list[Call]) -> list[Call]:
+    """A sum with no call below it is the calls that its reply lists, if it does."""
+    for call in [call for call in calls if call.claim.parts]:
+        whole, found = call.claim, call.claim.traits & ~(traits.SUM | traits.RUNNING_TOTAL)
+        call.claim, *rest = (replace(whole, traits=found, usage=usage, parts=()) for usage in whole.parts)
+        calls += [
+            replace(call, span_id=f"{call.span_id}{PART_MARK}{number}", claim=claim, merged=[])
+            for number, claim in enumerate(rest, 2)
+        ]
+    return calls
 
 
 def is_agent(seen: Observation) -> bool:
@@ -78,9 +111,11 @@ def _calls_in_tree(trace_id: str, tree: Tree) -> TraceCalls:
     children: dict[str, list[tuple[Call, bool]]] = {}
     calls: dict[str, Call] = {}
     owners: dict[str, Owner] = {}
+    models: dict[str, str] = {}
     has_orphans = False
     for seen in claimants:
-        calls[seen.span_id] = call = as_call(trace_id, seen, inherited[seen.span_id] if inherited else None)
+        model = "" if seen.claim.model else model_above(tree, seen, models)  # type: ignore[union-attr]
+        calls[seen.span_id] = call = as_call(trace_id, seen, inherited[seen.span_id] if inherited else None, model)
         owner, is_behind_tool = tree.get(seen.parent_id), False
         if owner is None:
             has_orphans = has_orphans or bool(seen.parent_id)
@@ -100,7 +135,7 @@ def _calls_in_tree(trace_id: str, tree: Tree) -> TraceCalls:
             children[span_id].sort(key=lambda child: IN_START_ORDER(child[0]))
         roots = [seen for seen in roots if seen.span_id not in adopted]
     if not children:
-        return TraceCalls(without_idle_agents(list(calls.values())))
+        return TraceCalls(without_idle_agents(in_parts(list(calls.values()))))
 
     parents_first = [seen.span_id for seen in roots if seen.span_id in children]
     if len(children) > len(parents_first):
@@ -123,4 +158,4 @@ def _calls_in_tree(trace_id: str, tree: Tree) -> TraceCalls:
     for seen in roots:
         if root := judged[seen.span_id].call if seen.span_id in judged else calls[seen.span_id]:
             final.append(root)
-    return TraceCalls(without_idle_agents(final), shortfalls, judged)
+    return TraceCalls(without_idle_agents(in_parts(final)), shortfalls, judged)

@@ -10,7 +10,9 @@ from msgspec import Struct, field
 
 from otelcost.accounting.growing_trace import GrowingTrace
 from otelcost.accounting.idle_agents import IdleAgents
+from otelcost.accounting.lookalikes import Lookalikes
 from otelcost.accounting.losses import LateCounts, Shortfall, late_counts
+from otelcost.accounting.metric_check import MetricCheck, count
 from otelcost.accounting.missing_parents import LEAST_KINDS, MissingParents
 from otelcost.accounting.neighbours import Neighbours
 from otelcost.accounting.overlaps import STREAM
@@ -18,6 +20,7 @@ from otelcost.accounting.resolve import Resolution, merge
 from otelcost.core import traits
 from otelcost.core.doubts import Doubt, sampling_doubts
 from otelcost.core.observations import Call, Observation, SpanKey, Traces
+from otelcost.core.token_metrics import SERIES_MARK, without_metrics
 
 
 class Change(Struct):
@@ -41,8 +44,11 @@ class _Group:
 
 
 class Tracker:
-    def __init__(self) -> None:
+    def __init__(self, metrics: MetricCheck | None = None) -> None:
+        """`metrics` is for a check that outlives this tracker. Otherwise one is begun when the first point comes."""
         self.spans = 0
+        self._metrics = metrics
+        self._lookalikes = Lookalikes()
         self.doubts: set[Doubt] = set()
         self._traces: dict[str, GrowingTrace] = {}
         self._agents: dict[str, IdleAgents] = {}
@@ -57,13 +63,29 @@ class Tracker:
         return trace_id in self._traces
 
     def resolution(self) -> Resolution:
-        return Resolution([group.call for group in dict.fromkeys(self._groups.values())], sorted(self.doubts))
+        doubts = self.doubts | self._metrics.doubts if self._metrics else self.doubts
+        return Resolution([group.call for group in dict.fromkeys(self._groups.values())], sorted(doubts))
 
     def candidates(self) -> Iterable[Call]:
         return self._candidates.values()
 
     def add(self, traces: Traces) -> Change:
-        """Any spans, which may repeat earlier ones."""
+        """Any spans and points, which may repeat earlier ones."""
+        series_ids = [trace_id for trace_id in traces if trace_id.startswith(SERIES_MARK)]
+        if series_ids and not self._metrics:
+            calls, self._metrics = self.resolution().calls, MetricCheck()
+            self._metrics.add_calls(count({}, calls))
+        change = self.add_spans(without_metrics(traces) if series_ids else traces)
+        if metrics := self._metrics:
+            for series_id in series_ids:
+                metrics.add_points(series_id, traces[series_id])
+            metrics.add_calls(count(count({}, change.added), change.withdrawn, -1))
+            for doubt in metrics.settle():
+                (change.raised if doubt in metrics.doubts else change.settled).add(doubt)
+        return change
+
+    def add_spans(self, traces: Traces) -> Change:
+        """Without telling the check of the metrics, as for spans that it has seen before."""
         old: dict[SpanKey, Call] = {}
         new: dict[SpanKey, Call] = {}
         standing: dict[Doubt, bool] = {}  # the doubts that may have changed, and whether each now stands
@@ -89,7 +111,8 @@ class Tracker:
                 standing |= self._missing_parents(trace_id, trace.observations, observations)
 
         gone = [key for key in old if key not in new]
-        withdrawn, added = self._regroup(gone, [call for key, call in new.items() if old.get(key) != call])
+        changed = [call for key, call in new.items() if old.get(key) != call]
+        withdrawn, added = self._regroup(gone, self._lookalikes.follow(gone, changed))
         for groups, stands in ((withdrawn, False), (added, True)):
             for group in groups:
                 standing |= dict.fromkeys(group.doubts, stands)

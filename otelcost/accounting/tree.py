@@ -77,6 +77,25 @@ def inherited_labels(tree: Tree, spans: list[Observation]) -> dict[str, Labels |
     return known
 
 
+def model_passed_on(seen: Observation, from_above: str) -> str:
+    """The model of the calls below this span that name none. A tool may use any, and an embedder's is no chat's."""
+    model = seen.claim.model if seen.claim and seen.claim.model else seen.idle_model
+    return "" if seen.is_tool or "embed" in model else model or from_above
+
+
+def model_above(tree: Tree, seen: Observation, known: dict[str, str]) -> str:
+    """`known` keeps what the spans on the way pass on, so that no path is walked twice."""
+    path = []
+    while seen.parent_id not in known and seen.parent_id in tree:
+        path.append(seen := tree[seen.parent_id])
+        if len(path) > len(tree):
+            raise CycleError
+    model = known.get(seen.parent_id, "")
+    for seen in reversed(path):
+        known[seen.span_id] = model = model_passed_on(seen, model)
+    return model
+
+
 def cut_cycles(tree: Tree) -> None:
     """Make the earliest span of each cycle a root."""
     reached_from: dict[str, str] = {}

@@ -1,18 +1,21 @@
 """What a span with usage below it is. `judge` is the table "Spans above other spans" in docs/counting.md."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 from operator import add, attrgetter, gt, sub
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from otelcost.accounting.duplicates import merge_duplicates
+from otelcost.accounting.idle_agents import NO_AGENTS_CALL
 from otelcost.accounting.losses import Shortfall, lost_spans
 from otelcost.accounting.merge import absorb, ids_differ, is_counted, same_model
 from otelcost.accounting.overlaps import MAY_MATCH_BY_TIME
 from otelcost.core import traits
 from otelcost.core.observations import Call, Claim
 from otelcost.core.units import UNITS
+from otelcost.core.usage import Usage
 
 _FAILED, _SUM = traits.FAILED, traits.SUM
 _MEASURES = {unit.name: unit.default for unit in UNITS if unit.stands_alone}  # the units that are not tokens
@@ -31,6 +34,7 @@ class Settled(Struct, frozen=True, gc=False):
     awaited: tuple[str, ...] = ()  # those that have no counts, by span id
     calls: int = 0
     measures: tuple[int, ...] = _UNMEASURED  # beyond one request for each call
+    has_chat: bool = False  # any call but an embedding
 
 
 class Judgement(Struct, gc=False):
@@ -104,9 +108,24 @@ def _judge_measured_total(span: Call, below: _Below) -> Judgement:
 def _judge_sign(span: Call, below: _Below) -> Judgement:
     """An agent, or a request to a model's address, is a call of unknown cost if nothing below it is one."""
     calls = _without(traits.AGENT_SIGN, below.calls) if len(below.calls) > len(below.counted) else below.calls
+    if span.claim.traits & traits.TOOL_LOOP:
+        _take_off_earlier_counts(calls)
     if not calls and below.settled is _NOTHING:
         return Judgement(span, _NOTHING, [])
+    is_agent = span.claim.traits & traits.AGENT_SIGN
+    if is_agent and not below.settled.has_chat and all(call.claim.traits & traits.EMBEDDING for call in calls):
+        return _judgement(span, calls, below)
     return _judgement(None if calls[1:] or not calls else calls[0], calls, below, "there are calls below it")
+
+
+def _take_off_earlier_counts(calls: list[Call]) -> None:
+    """In a tool loop that keeps running totals, a call's own counts are its total less that of the call before."""
+    steps = [(call, call.claim) for call in calls if is_counted(call.claim)]
+    for (earlier, before), (call, claim) in pairwise(steps):
+        own = Usage(*map(sub, astuple(claim.usage), astuple(before.usage)))
+        if claim.scope == before.scope and min(astuple(own)) >= 0 < own.input:
+            earlier.claim = replace(earlier.claim, traits=earlier.claim.traits & ~traits.RUNNING_TOTAL)
+            call.claim = replace(claim, usage=replace(own, requests=1))
 
 
 def _without(signs: int, calls: list[Call]) -> list[Call]:
@@ -197,7 +216,7 @@ def _judge_without_counts(span: Call, below: _Below) -> Judgement:
         absorb(alike[0], span, "wraps it and has no usage")
         return _judgement(alike[0], calls, below)
     if alike or (settled.summed and same_model(claim, settled.summed)) or (unsure and (calls or settled.sample)):
-        return _judgement(None, calls, below, "it has no usage, and there are calls below it")
+        return _judgement(None, calls, below, "it has no token counts, and there are calls below it")
     return _judgement(span, calls, below)
 
 
@@ -238,25 +257,27 @@ def _below(children: Iterable[Child]) -> _Below:
 def _add_up(deeper: list[tuple[Settled, bool]]) -> Settled:
     tokens_in = tokens_out = 0
     sample = summed = None
-    number, measures = 0, _UNMEASURED
+    number, measures, has_chat = 0, _UNMEASURED, False
     awaited: list[str] = []
     for each, is_behind_tool in deeper:
         tokens_in += each.input
         tokens_out += each.output
         number += each.calls
+        has_chat = has_chat or each.has_chat
         if each.measures is not _UNMEASURED:
             measures = tuple(map(add, measures, each.measures))
         sample = sample or each.sample
         summed = summed or (None if is_behind_tool else each.summed)
         awaited += each.awaited[:_MOST_AWAITED]
-    return Settled(tokens_in, tokens_out, sample, summed, tuple(awaited), number, measures)
+    return Settled(tokens_in, tokens_out, sample, summed, tuple(awaited), number, measures, has_chat)
 
 
 def _settle(before: Settled, calls: list[Call], summed: Claim | None) -> Settled:
     tokens_in, tokens_out, sample = before.input, before.output, before.sample
-    awaited, number, measures = [], before.calls, before.measures
+    awaited, number, measures, has_chat = [], before.calls, before.measures, before.has_chat
     for call in calls:
         claim = call.claim
+        has_chat = has_chat or not claim.traits & NO_AGENTS_CALL
         if claim.traits & _FAILED:
             continue
         sample, number = call, number + 1
@@ -268,4 +289,4 @@ def _settle(before: Settled, calls: list[Call], summed: Claim | None) -> Settled
         else:
             call.claim = replace(claim, traits=claim.traits | traits.UNDER_A_CLAIM)
             awaited.append(call.span_id)
-    return Settled(tokens_in, tokens_out, sample, summed, (*before.awaited, *awaited), number, measures)
+    return Settled(tokens_in, tokens_out, sample, summed, (*before.awaited, *awaited), number, measures, has_chat)

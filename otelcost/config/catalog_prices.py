@@ -62,12 +62,18 @@ def _rate_at(model: "ModelInfo", moment: datetime, with_tiers: bool, implied: Pr
     tiers = {}
     for variant in model.price_variants or ():
         (key, name), *more = variant.when.items()
-        # Before its start the catalogue falls back to the standard price, which says nothing about the tier.
-        is_known = variant.constraint is None or variant.constraint.active(moment)
-        if is_known and not more and key in _TIER_KEYS and name != "default":
-            tier = _rate(model.get_prices(moment, variant.when), implied, {above for above, _ in base.long_context})
-            if not tier.unpriced:
-                tiers[name] = replace(tier, prices=_less_repeats(tier.prices, base.prices))
+        if more or key not in _TIER_KEYS or name == "default":
+            continue
+        when = moment
+        if variant.constraint and not variant.constraint.active(moment):
+            # Before its start the catalogue falls back to the standard price. The tier's first price holds instead,
+            # as far back as the standard one does.
+            when = datetime.combine(getattr(variant.constraint, "start_date", _EPOCH), moment.timetz())
+            if name in tiers or when < moment or _rate(model.get_prices(when), implied) != base:
+                continue
+        tier = _rate(model.get_prices(when, variant.when), implied, {above for above, _ in base.long_context})
+        if not tier.unpriced:
+            tiers[name] = replace(tier, prices=_less_repeats(tier.prices, base.prices))
     return replace(base, tiers=dict(sorted(tiers.items())))
 
 

@@ -13,6 +13,8 @@ class EmitterSettings(BaseModel):
     input_includes_cache: bool | None = None
     output_includes_reasoning: bool | None = None
     caching: bool = True
+    omits_zeros: bool = False
+    costs_are_charges: bool | None = None
     streams: bool = True
     model_calls: bool = True
 

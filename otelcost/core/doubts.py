@@ -10,6 +10,7 @@ from otelcost.core.times import DAY, LATEST, is_dated
 
 LOST_SPANS = "lost_spans"
 SAMPLED = "sampled"
+METRICS_SHOW_MORE = "metrics_show_more"
 UNREADABLE_INPUT = "unreadable_input"
 UNREAD_FILE = "unread_file"
 PROGRAM_STOPPED = "program_stopped"

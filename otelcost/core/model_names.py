@@ -20,6 +20,7 @@ _SNAPSHOT_MARK = re.compile(
 )
 _BEDROCK_VERSION = re.compile(r"-v\d:\d$")
 _CLAUDE_REVISION = re.compile(r"-v\d$")  # only for Claude: deepseek-v3 is a model, not a revision
+_RELEASE_MARKS = re.compile(r"(?:-(?:preview|exp|beta|\d{4,8}|\d\d-\d\d(?:\d\d)?))+|(?<=-\d{3})-v\d")
 _MOST_PARTS = 8
 
 
@@ -62,6 +63,14 @@ def region(name: str) -> str:
     """Bedrock's inference profile prefix in a canonical name, such as `us`."""
     found = _REGION.match(name.rpartition("/")[2])
     return found[0].rstrip(".") if found else ""
+
+
+def is_a_release_of(response_model: str, request_model: str) -> bool:
+    """Whether the reply names the model that was asked for, with only a build or a preview's mark behind."""
+    if not request_model:
+        return False
+    served, asked = (undecorations(canonical(name))[-1] for name in (response_model, request_model))
+    return served.startswith(asked) and _RELEASE_MARKS.fullmatch(served, len(asked)) is not None
 
 
 # The name with no decoration and no snapshot mark: FAMILY["openai/GPT-4.1-2025-04-14"] is "gpt-4-1".

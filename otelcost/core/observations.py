@@ -14,7 +14,7 @@ class Claim(Struct, array_like=True, omit_defaults=True, gc=False):
     resource: int
     traits: int
     model: str = ""  # the response model, else the request model
-    request_model: str = ""
+    request_model: str = ""  # with no `model`, that of the nearest span above
     provider: str = ""
     usage: Usage = NO_COUNTS
     response_id: str = ""
@@ -22,6 +22,7 @@ class Claim(Struct, array_like=True, omit_defaults=True, gc=False):
     cost: float = 0.0  # the COST_* traits say what it is
     resource_labels: Labels | None = None
     unread: tuple[str, ...] = ()  # usage-like attributes that no dialect understands
+    parts: tuple[Usage, ...] = ()  # the calls that a sum is of, where its reply lists them
 
 
 class Observation(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -63,6 +64,10 @@ class Call(Struct, array_like=True, omit_defaults=True, gc=False):
     def spans(self) -> list[SpanKey]:
         return [(self.trace_id, self.span_id), *[(each.trace_id, each.span_id) for each in self.merged]]
 
+    def response_ids(self) -> set[str]:
+        """Its spans may know it by several, as a gateway's and the provider's."""
+        return {self.claim.response_id, *[each.spare_id for each in self.merged]} - {""}
+
     def copy(self) -> "Call":
         """Merging changes a call in place, so one that is kept is merged as a copy."""
         merged = self.merged.copy()
@@ -76,3 +81,5 @@ class Merged(Struct, frozen=True, array_like=True, gc=False):
     span_id: str
     scope: str
     evidence: str
+    resource: int = 0
+    spare_id: str = ""  # the response id that the call's claim lost when this span joined it

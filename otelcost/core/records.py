@@ -40,7 +40,13 @@ def tells_of_a_call(keys: Collection[str]) -> bool:
     """A parser has input tokens too. A record of a reply with no counts is a call of unknown cost."""
     if "gen_ai.operation.name" in keys and ("gen_ai.response.model" in keys or "gen_ai.response.id" in keys):
         return True
+    if "error.message" in keys and "conversation.id" in keys and ("event.kind" in keys or "attempt" in keys):
+        return True  # Codex, on a stream that broke or a request that was refused
     return has_usage(keys) and any(map(_OF_A_MODEL.search, keys))
+
+
+def is_record_scope(scope: str) -> bool:
+    return " (log " in scope or " (event " in scope
 
 
 def as_batches(records: Iterable[Record], resource: Resource, scope: Scope, kind: str = "log") -> list[Batch]:

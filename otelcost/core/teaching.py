@@ -6,6 +6,8 @@ from otelcost.core import traits
 
 IGNORE = "ignore"
 
+_LEFT_OUT = traits.OMITS_CACHE | traits.OMITS_WRITES | traits.OMITS_INPUT | traits.OMITS_THOUGHTS
+
 
 class Teaching(NamedTuple):
     scope: str = "*"  # its name, or the start of it and then *
@@ -13,6 +15,8 @@ class Teaching(NamedTuple):
     input_includes_cache: bool | None = None
     output_includes_reasoning: bool | None = None
     caching: bool = True
+    omits_zeros: bool = False
+    costs_are_charges: bool | None = None
     streams: bool = True
     model_calls: bool = True
 
@@ -22,6 +26,8 @@ class Teaching(NamedTuple):
         return (
             (0 if self.caching else traits.CACHE_DOUBTS)
             | (traits.OMITS_INPUT | traits.CACHE_UNPLACED if self.input_includes_cache else 0)
+            | (_LEFT_OUT if self.omits_zeros else 0)
+            | (0 if self.costs_are_charges is None else traits.COST_UNPROVEN)
             | (0 if self.streams else traits.GUESSED)
             | (traits.OMITS_THOUGHTS if self.output_includes_reasoning else 0)
         )

@@ -8,6 +8,7 @@ from otelcost.core.errors import OtelcostError
 SECOND = 10**9
 HOUR = 3600 * SECOND
 DAY = 24 * HOUR
+QUICKEST_REQUEST = SECOND // 500
 
 # 2018 and 2100. A time outside these is a fault of the clock or of the unit, as when milliseconds are sent.
 EARLIEST = 17_532 * DAY

@@ -35,15 +35,29 @@ LOST_ATTRIBUTES = 1 << 30
 REGIONAL = 1 << 31  # served in a region that can cost more
 DECLINED = 1 << 32  # the model refused before any output, which is mostly free
 QUOTED = 1 << 33  # known only from a reply on a span that is no model call, and may have passed it on
+LOOKALIKE = 1 << 44  # it has no response id, and another call at the time has its counts
+
+# What an emitter with no rules of its own shows about its counts. The model decides which doubts follow.
+CONVENTION_UNKNOWN = 1 << 41  # its cache counts were taken to be within its input
+SHOWS_CACHE_APART = 1 << 42  # they cannot be, and were added
+NO_WRITE_COUNT = 1 << 43  # it counts only cache reads
+NO_READ_COUNT = 1 << 50  # or only writes
+NO_REASONING_COUNT = 1 << 49
 
 # A span with no usage that shows that a model was called. It is a call only if no other is near it.
 ENDPOINT_SIGN = 1 << 34
 AGENT_SIGN = 1 << 35
+TOOL_LOOP = 1 << 48  # each call below it includes the counts of those before
+
+# A data point of a token metric, which is no call.
+METRIC = 1 << 46
+CUMULATIVE = 1 << 47
 
 # What `Claim.cost` is.
 COST_BILLED = 1 << 15
 COST_ESTIMATED = 1 << 16
 COST_FOREIGN = 1 << 17
+COST_UNPROVEN = 1 << 45  # beside COST_BILLED: a library wrote it, and this provider returns no charge
 
 # How it pairs with other spans.
 MADE_UP_ID = 1 << 18  # the response id is the library's, so it cannot tell two calls apart
@@ -59,5 +73,7 @@ LIFETIME_STATED = HOUR_WRITES_STATED | LONG_WRITES_STATED
 STATED = LIFETIME_STATED | CACHED_MEDIA_STATED | INPUT_IMAGES_STATED | OUTPUT_IMAGES_STATED
 SIGN = ENDPOINT_SIGN | AGENT_SIGN
 CACHE_DOUBTS = OMITS_CACHE | OMITS_WRITES | OMITS_INPUT | CACHE_UNPLACED
+INPUT_IN_DOUBT = OMITS_INPUT | CACHE_UNPLACED
+LACKING = CONVENTION_UNKNOWN | NO_WRITE_COUNT | NO_READ_COUNT | NO_REASONING_COUNT
 NO_USAGE = NO_INPUT | NO_OUTPUT
 ANY_COST = COST_BILLED | COST_ESTIMATED | COST_FOREIGN

@@ -1,19 +1,20 @@
-"""A count that a span lacks is unknown, not zero. What it could have been depends on the model and on the emitter."""
+"""Which counts an emitter leaves out, and whether it is known to leave out only zeros."""
 
 import re
 
 from otelcost.core import traits
+from otelcost.core.absences import doubts_from
 from otelcost.core.teaching import Teaching
-from otelcost.dialects import names
 from otelcost.dialects.counts import CACHE, REASONING
 from otelcost.dialects.description import Description
 from otelcost.dialects.scopes import OPENINFERENCE, OTEL
 
 # Scopes that give the cache and reasoning counts whenever there are any, so that a count that they leave out is zero.
-_OTEL = "genai. google_genai google_generativeai vertexai botocore bedrock openai. anthropic langchain"
-_OPENINFERENCE = "openai anthropic bedrock google_ langchain litellm llama_index claude_agent_sdk"
+_OTEL = "genai. google_genai google_generativeai vertexai botocore bedrock openai. anthropic langchain ag2"
+_OPENINFERENCE = "openai anthropic bedrock google_ langchain litellm llama_index claude_agent_sdk agno"
 _OTHERS = """openlit. logfire. litellm pydantic-ai strands. gcp.vertex.agent mlflow. langfuse-sdk com.anthropic.
-    claude-code claude_code codex github.copilot lmnr.tracer gen_ai @traceloop/instrumentation-anthropic otelcost"""
+    claude-code claude_code codex github.copilot lmnr.tracer gen_ai @traceloop/instrumentation-anthropic otelcost
+    @mastra/ @voltagent/"""
 _OMIT_ZEROS = (
     *(OTEL + name for name in _OTEL.split()),
     *(OPENINFERENCE + name for name in _OPENINFERENCE.split()),
@@ -21,9 +22,6 @@ _OMIT_ZEROS = (
     "gemini-cli (log gemini_cli.api_response)",
 )
 _OMIT_ZEROS_ON_ANY_SCOPE = ("ai.operationId", "litellm.call_id", "metadata.usage_object")
-_INCLUSIVE_APIS = ("openai", "azure.ai.openai", "openrouter")  # they count one way, whoever's model they serve
-_CACHE_APART = ("anthropic", "aws.bedrock")  # their own input count leaves out the cache
-_THINKS = re.compile(r"gemini-(?:2[.-]5|[3-9])")  # and Gemini's own output count leaves out the thoughts
 _CLAUDE = re.compile(r"claude-([a-z]+)-\d")
 
 
@@ -33,20 +31,18 @@ def mark_absences(span: Description, taught: Teaching) -> None:
     span.excluded |= REASONING * (taught.output_includes_reasoning is False)
     if span.traits & traits.EMBEDDING:
         return
-    model, is_inclusive = span.model.lower(), span.provider in _INCLUSIVE_APIS
-    is_apart = span.provider in _CACHE_APART or ("claude" in model and not is_inclusive)
     if not span.emitter.name.startswith(_OMIT_ZEROS) and span.keys.isdisjoint(_OMIT_ZEROS_ON_ANY_SCOPE):
+        span.traits |= 0 if "reasoning" in span.counted else traits.NO_REASONING_COUNT
         if not span.has_cache_counts:
             span.traits |= traits.OMITS_CACHE
-        elif is_apart and not span.excluded & CACHE:
-            span.traits |= traits.CACHE_UNPLACED
-        has_thoughts = any(not span.keys.isdisjoint(each["reasoning"]) for each in names.VOCABULARIES)
-        if _THINKS.search(model) and not is_inclusive and not has_thoughts:
-            span.traits |= traits.OMITS_THOUGHTS
-    if span.traits & traits.OMITS_CACHE and "claude" in model:
-        span.traits |= traits.OMITS_WRITES
-    if span.traits & traits.OMITS_CACHE and is_apart:
-        span.traits |= traits.OMITS_INPUT | traits.CACHE_UNPLACED
+        else:
+            span.traits |= 0 if "cache_read" in span.counted else traits.NO_READ_COUNT
+            span.traits |= 0 if "cache_write" in span.counted else traits.NO_WRITE_COUNT
+            span.traits |= 0 if span.excluded & CACHE or taught.input_includes_cache else traits.CONVENTION_UNKNOWN
+    span.traits |= doubts_from(span.traits, span.model, span.provider)
     # When one model declines and another answers, the counts are only the last one's.
-    if len({found[1] for name in (model, span.request_model.lower()) if (found := _CLAUDE.search(name))}) > 1:
+    if (
+        len({found[1] for name in (span.model.lower(), span.request_model.lower()) if (found := _CLAUDE.search(name))})
+        > 1
+    ):
         span.traits |= traits.HIDDEN_USAGE

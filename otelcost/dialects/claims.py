@@ -1,6 +1,6 @@
 """What one span claims: its counts, cost and outcome, on top of its description."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from otelcost.core import traits
@@ -15,11 +15,12 @@ from otelcost.dialects.description import Description, Kind, as_text
 from otelcost.dialects.layout import Layout
 from otelcost.dialects.payloads import parse
 from otelcost.dialects.provider_usage import Metered
-from otelcost.dialects.replies import Reply, read_reply
+from otelcost.dialects.replies import Reply, flattened, read_reply
 
 _LIBRARY_IDS = ("aitxt-", "aiobj-", "run-", "lc_run-")
 _UNUSUAL_IDS = ('"', *_LIBRARY_IDS)
-_IN_DOUBT = traits.CACHE_DOUBTS | traits.OMITS_THOUGHTS
+_IN_DOUBT = traits.CACHE_DOUBTS | traits.OMITS_THOUGHTS | traits.CONVENTION_UNKNOWN
+_HALF_COUNTED = traits.NO_READ_COUNT | traits.NO_WRITE_COUNT
 _UNSET_OR_OK = (0, 1)
 _CALL, _UNKNOWN = Kind.CALL, Kind.UNKNOWN
 
@@ -43,13 +44,13 @@ def read_claim(
         reading = read if reading is NOTHING else larger(reading, read)
 
     more = _NO_MORE
-    if layout.payloads or what.more_usage or what.replies:
+    if layout.payloads or what.more_usage or what.replies or layout.may_be_flattened:
         reading, more = _with_accounts(reading, Attributes(span, keys, codec), layout, what, values)
     tier, billed, settled, unread, reply = more
     usage, found = reading
     found |= what.traits & ~settled
     if found & _IN_DOUBT and (usage.cache_read or usage.cache_write or usage.reasoning):
-        found &= ~_shown_by_counts(usage, layout, values)
+        found = _with_what_counts_show(found, usage, layout, values)
     response_id = values[layout.response_id]
     if response_id is None:
         response_id = ""
@@ -74,10 +75,14 @@ def read_claim(
     elif layout.cost:
         _read_cost(claim, layout, what, values)
     if layout.unread or unread:
-        own = _numeric(tuple(key for key in layout.unread if key not in what.reads), Attributes(span, keys, codec))
+        understood = what.reads + (reply.keys if reply else ())
+        own = _unexplained(
+            [key for key in layout.unread if key not in understood], usage, Attributes(span, keys, codec)
+        )
         claim.unread = tuple(sorted({*own, *unread} - layout.ignored))
     if reply:
         claim.model = claim.model or reply.model
+        claim.parts = reply.parts if found & traits.QUOTED and not claim.traits & traits.ANY_COST else ()
         if not response_id and (quoted_id := reply.response_id):
             claim.response_id = quoted_id
             claim.traits |= traits.MADE_UP_ID  # a gateway may have written it
@@ -122,25 +127,35 @@ def _with_accounts(
     for metered in filter(None, accounts):
         add(metered)
     for key in what.replies:
-        if reply := read_reply(attributes.get(key), reading[0]):
-            add(reply.metered, traits.QUOTED if what.kind is not _CALL and reading is NOTHING else 0)
+        value = attributes.get(key)
+        if reply := read_reply(f"usage={as_text(value)}" if key in layout.usage_objects else value, reading[0], (key,)):
             break
+    if not reply and layout.may_be_flattened and reading is NOTHING:
+        reply = read_reply(flattened(attributes), NO_COUNTS, layout.may_be_flattened)
+    if reply:
+        add(reply.metered, traits.QUOTED if what.kind is not _CALL and reading is NOTHING else 0)
     return reading, (tier, billed, settled, unread, reply)
 
 
-def _shown_by_counts(usage: Usage, layout: Layout, values: list[Any]) -> int:
-    """The doubts that a span's own figures settle."""
-    settled = traits.OMITS_THOUGHTS if usage.reasoning else 0
-    cached = usage.cache_read + usage.cache_write
-    if cached and all(as_count(common(values)[0]) != usage.input for common, _ in layout.vocabularies):
-        settled |= traits.CACHE_DOUBTS  # the cache was added, or came with a usage object
-    return settled
+def _with_what_counts_show(found: int, usage: Usage, layout: Layout, values: list[Any]) -> int:
+    """A span's own figures settle some doubts."""
+    found &= ~traits.OMITS_THOUGHTS if usage.reasoning else -1
+    if not usage.cache_read and not usage.cache_write:
+        return found
+    for common, _ in layout.vocabularies:
+        if as_count(common(values)[0]) == usage.input:
+            return found
+    # The cache was added to the input, or came with a usage object.
+    settled = traits.CACHE_UNPLACED | traits.CONVENTION_UNKNOWN
+    if not found & _HALF_COUNTED:
+        settled |= traits.OMITS_CACHE | traits.OMITS_INPUT | (traits.OMITS_WRITES if usage.cache_write else 0)
+    return found & ~settled | (traits.SHOWS_CACHE_APART if found & traits.CONVENTION_UNKNOWN else 0)
 
 
 def _place(claim: Claim, layout: Layout, what: Description) -> bool:
     """Mark a span that does not call itself a model call. False if it claims nothing."""
     if claim.usage.input or claim.usage.output:
-        if what.kind is not _UNKNOWN or not claim.model:
+        if what.kind is not _UNKNOWN or not (claim.model or claim.traits & traits.IN_A_TRACE):
             claim.traits |= traits.SUM
         return True
     claim.traits |= traits.UNSURE
@@ -163,6 +178,8 @@ def _read_cost(claim: Claim, layout: Layout, what: Description, values: list[Any
     is_estimate = (layout.cost_is_estimate or what.estimates_cost) and not from_provider
     claim.cost = float(cost)
     claim.traits |= traits.COST_ESTIMATED if is_estimate else traits.COST_BILLED
+    if what.cannot_know_charge and not is_estimate and not from_provider and not claim.response_id.startswith("gen-"):
+        claim.traits |= traits.COST_UNPROVEN
 
 
 def _read_failure(claim: Claim, attributes: Attributes) -> None:
@@ -180,13 +197,18 @@ def _read_failure(claim: Claim, attributes: Attributes) -> None:
         claim.traits |= failures.classify(attributes)
 
 
-def _numeric(unread: Keys, attributes: Attributes) -> Keys:
-    """The names whose values could be counts. An auth token's name can look like a count's."""
-
-    def could_count(value: Any) -> bool:
-        return bool(as_number(value)) or isinstance(parse(value), dict)
-
-    return tuple(key for key in unread if could_count(attributes.get(key)))
+def _unexplained(unread: list[str], usage: Usage, attributes: Attributes) -> Iterator[str]:
+    """The names whose values could be further counts. An auth token's name can look like a count's."""
+    for key in unread:
+        value = attributes.get(key)
+        if (count := as_number(value)) and (same := names.SAME_COUNT.search(key)):
+            unit = str(same.lastgroup)
+            known = usage.input + usage.output if unit == "total" else getattr(usage, unit)
+            cached = usage.cache_read + usage.cache_write if unit in ("input", "total") else 0
+            if count in (known, known - cached):
+                continue
+        if count or isinstance(parse(value), dict):
+            yield key
 
 
 def _requested_model(attributes: Attributes) -> str:

@@ -1,12 +1,15 @@
 """Codex and Gemini CLI, which by default report usage only in log records."""
 
 from otelcost.core import traits
+from otelcost.core.observations import Claim
 from otelcost.core.spans import Attributes
 from otelcost.dialects.counts import REASONING, normalise
 from otelcost.dialects.description import Description, Kind
+from otelcost.dialects.failures import says_interrupted
 from otelcost.dialects.provider_usage import Metered
 
 FACTS = ("model",)
+CODEX_KEYS = ("error.message",)
 
 _CODEX = {
     "input": "input_token_count",
@@ -28,10 +31,25 @@ _TOOL_TOKENS = "tool_token_count"  # Codex's is really the total, and Gemini's i
 def codex_rules(span: Description) -> None:
     if span.name == "codex.sse_event":
         _read_as_call(span, _CODEX, 0)
+        span.traits |= traits.INTERRUPTED if "error.message" in span.keys else 0
+    elif span.name == "codex.api_request":
+        _read_as_call(span, _CODEX, 0)
+        span.traits, span.amend = 0, _refused_or_lost
     elif span.name == "handle_responses":  # one for each event of a stream, and the last has the counts
         span.reads = ("codex.usage.reasoning_output_tokens", "codex.usage.total_tokens")
-    elif span.name.startswith("session_task."):  # it sums the calls of a turn under names of its own
+    elif span.name == "try_run_sampling_request":  # it names the model for the span with the counts
+        span.kind, span.model = Kind.SUM, span.text("model")
+    elif (" (log " in span.scope and "error.message" in span.keys) or span.name.startswith(
+        "session_task."
+    ):  # of some other step
         span.kind = Kind.FREE
+
+
+def _refused_or_lost(claim: Claim, attributes: Attributes) -> None:
+    is_refused = attributes.get("http.response.status_code") or not says_interrupted(
+        str(attributes.get("error.message"))
+    )
+    claim.traits |= traits.FAILED if is_refused else traits.INTERRUPTED
 
 
 def gemini_rules(span: Description) -> None:

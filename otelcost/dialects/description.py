@@ -64,6 +64,10 @@ _PROVIDERS = {
     "aws": "aws.bedrock",
     "bedrock": "aws.bedrock",
     "amazon-bedrock": "aws.bedrock",
+    # As the Vercel AI SDK names them, with their API.
+    "anthropic.messages": "anthropic",
+    **dict.fromkeys(("openai.chat", "openai.responses", "openai.embedding"), "openai"),
+    "google.generative-ai": "gcp.gemini",
     # Frameworks that name themselves where the provider belongs.
     **dict.fromkeys(("strands-agents", "gcp.vertex.agent", "langchain", "langgraph"), ""),
     "microsoft.agent_framework": "",
@@ -79,6 +83,7 @@ class Description:
     emitter: Scope
     facts: Mapping[str, Any]  # the descriptive attributes, with their values
     keys: frozenset[str]  # every attribute on the span that some dialect knows
+    counted: frozenset[str]  # the units that those give
     scope: str  # spans of different scopes may be copies of one call
     kind: Kind = Kind.UNKNOWN
     model: str = ""
@@ -88,7 +93,8 @@ class Description:
     traits: int = 0
     excluded: int = 0  # counts.CACHE and counts.REASONING
     estimates_cost: bool = False
-    is_agent: bool = False  # or anything else that is nothing without a model
+    cannot_know_charge: bool = False  # it is a library, and the provider tells nobody what a call cost
+    sign: int = 0  # the traits that it has if it claims nothing: an agent is nothing without a model
     may_claim: bool = True  # set once the rules have run
     # For what differs from span to span.
     is_free: Callable[[Attributes], bool] | None = None
@@ -109,15 +115,17 @@ class Description:
 
     @property
     def has_cache_counts(self) -> bool:
-        return any(not self.keys.isdisjoint(each["cache_read"] + each["cache_write"]) for each in names.VOCABULARIES)
+        return "cache_read" in self.counted or "cache_write" in self.counted
 
 
-def describe(name: str, emitter: Scope, facts: Mapping[str, Any], keys: frozenset[str]) -> Description:
+def describe(
+    name: str, emitter: Scope, facts: Mapping[str, Any], keys: frozenset[str], counted: frozenset[str]
+) -> Description:
     """The reading that the conventions give, before any emitter's own rules."""
-    span = Description(name, emitter, facts, keys, emitter.name)
+    span = Description(name, emitter, facts, keys, counted, emitter.name)
     operations = [span.text(key).lower() for key in names.OPERATION]
     span.kind = next((_OPERATIONS[each] for each in operations if each in _OPERATIONS), Kind.UNKNOWN)
-    span.is_agent = span.kind is not Kind.TOOL and not _NEED_A_MODEL.isdisjoint(operations)
+    span.sign = 0 if _NEED_A_MODEL.isdisjoint(operations) else traits.AGENT_SIGN
     span.request_model = _model(span.text(*names.REQUEST_MODEL))
     span.model = _model(span.text(*names.RESPONSE_MODEL)) or span.request_model
     span.provider = provider_name(span.text(*names.PROVIDER))

@@ -10,16 +10,17 @@ from msgspec.structs import replace
 from otelcost.core import traits
 from otelcost.core.observations import Claim
 from otelcost.core.spans import Attributes
-from otelcost.core.times import SECOND
+from otelcost.core.teaching import IGNORE
+from otelcost.core.times import QUICKEST_REQUEST
+from otelcost.core.token_metrics import IS_CUMULATIVE
 from otelcost.dialects import claude, coding_agents, litellm, names, streams, vercel
 from otelcost.dialects.counts import CACHE, REASONING, as_count
-from otelcost.dialects.description import Description, Kind, provider_name
-from otelcost.dialects.scopes import CLAUDE_CODE, OPENINFERENCE, OTEL
+from otelcost.dialects.description import Description, Kind, as_text, provider_name
+from otelcost.dialects.scopes import CLAUDE_CODE, LLAMAINDEX_CALL, OPENINFERENCE, OTEL
 
 _AUTOMATIC_TOOL_CALL = "message.tool_calls.0.tool_call.function.name"
 LLAMAINDEX_TOOL = "FunctionTool.task"  # the tool's own name is only in its result
 
-_QUICKEST_REQUEST = SECOND // 500
 _MLFLOW_REPLY = "mlflow.spanOutputs"
 _REPLY_ID = re.compile(r'\{"id": ?"((?:msg_|resp_|chatcmpl-)[\w-]{1,200})"')
 
@@ -33,6 +34,7 @@ class Emitter:
     markers: tuple[str, ...] = ()
     facts: tuple[str, ...] = ()  # more attributes for `rules` to read: short ones, with few values
     sees_bare_spans: bool = False
+    units: tuple[tuple[str, str], ...] = ()  # its own names for counts, as under `emitters` in the config
 
 
 def _bedrock(span: Description) -> None:
@@ -203,6 +205,8 @@ def _spring(span: Description) -> None:
     _input_leaves_out_cache(span)
     if span.kind is Kind.CALL and not span.has_cache_counts:  # as before 2.0, where a tool loop keeps running totals
         span.amend = _repeated_after_tools
+    elif span.name == "call" and span.text("spring.ai.kind") == "advisor":  # it surrounds one such loop
+        span.sign = traits.AGENT_SIGN | traits.TOOL_LOOP
 
 
 def _repeated_after_tools(claim: Claim, attributes: Attributes) -> None:
@@ -227,7 +231,7 @@ def _dspy(span: Description) -> None:
 
 def _came_from_a_cache(attributes: Attributes) -> bool:
     span = attributes.span
-    return 0 < span.end - span.start < _QUICKEST_REQUEST and not span.status.is_error
+    return 0 < span.end - span.start < QUICKEST_REQUEST and not span.status.is_error
 
 
 def _tool_named(name: str, span: Description) -> None:
@@ -236,8 +240,63 @@ def _tool_named(name: str, span: Description) -> None:
 
 
 def _haystack(span: Description) -> None:
-    if span.name.startswith("Agent.run"):  # its model calls are only in its output
+    if span.name.lower().startswith("agent.run"):  # its model calls are only in its output
         span.kind = Kind.UNKNOWN
+
+
+def _estimates_cost(span: Description) -> None:
+    span.estimates_cost = True
+
+
+def _llamaindex(span: Description) -> None:
+    """Its own tracer. Only events tell a model's span from others, and an embedding's has no usage."""
+    if found := LLAMAINDEX_CALL.fullmatch(span.name):
+        span.kind, span.is_free, span.amend = (
+            Kind.CALL,
+            lambda attributes: not _model_in_events(attributes),
+            _name_model,
+        )
+        span.traits |= traits.EMBEDDING if found["embeds"] else 0
+
+
+def _model_in_events(attributes: Attributes) -> str:
+    found = (event.attributes.get("model_dict.model_name") for event in attributes.events())
+    return as_text(next(filter(None, found), None))
+
+
+def _name_model(claim: Claim, attributes: Attributes) -> None:
+    claim.model = claim.request_model = _model_in_events(attributes)
+
+
+def _monocle(span: Description) -> None:
+    """Its counts are on an event, which takes the model from this span."""
+    kind = span.text("span.type")
+    if kind == "agentic.tool.invocation":
+        span.kind = Kind.TOOL
+    elif span.text("entity.2.type").startswith("model."):
+        span.kind, span.model = Kind.CALL, span.text("entity.2.name")
+
+
+_VOLTAGENT_COUNTS = {"prompt": "input", "completion": "output", "total": "total", "cached": "cache_read"}
+_VOLTAGENT_UNITS = (
+    *((f"usage.{name}_tokens", unit) for name, unit in _VOLTAGENT_COUNTS.items()),
+    *((f"llm.usage.{name}_tokens", IGNORE) for name in (*_VOLTAGENT_COUNTS, "reasoning")),
+    ("usage.reasoning_tokens", "reasoning"),
+)
+
+
+def _voltagent(span: Description) -> None:
+    """Only the agent has the whole usage. Its one model span covers every request, and has the last one's counts."""
+    if span.text("span.type") == "llm":
+        span.kind, span.model = Kind.UNKNOWN, span.text("llm.model")
+    elif "usage.prompt_tokens" in span.keys:
+        span.kind, span.model = Kind.SUM, span.text("ai.model.name")
+        span.traits |= traits.OMITS_WRITES if "claude" in span.model else 0
+
+
+def _metric(span: Description) -> None:
+    span.kind, span.scope = Kind.CALL, span.emitter.name
+    span.traits = traits.METRIC | (traits.CUMULATIVE if span.facts[IS_CUMULATIVE] else 0)
 
 
 EMITTERS = (
@@ -263,11 +322,28 @@ EMITTERS = (
     Emitter(_any_agent, markers=("gen_ai.usage.input_cost",)),
     Emitter(claude.code_rules, (CLAUDE_CODE, "claude-code", "claude_code"), facts=claude.FACTS, sees_bare_spans=True),
     Emitter(claude.agent_sdk_rules, (OPENINFERENCE + "claude_agent_sdk",)),
-    Emitter(coding_agents.codex_rules, ("codex",), facts=coding_agents.FACTS),
+    Emitter(coding_agents.codex_rules, ("codex",), facts=coding_agents.FACTS, sees_bare_spans=True),
     Emitter(coding_agents.gemini_rules, ("gemini-cli",), facts=coding_agents.FACTS),
-    Emitter(_input_leaves_out_cache, ("@traceloop/instrumentation-anthropic",)),
+    Emitter(_input_leaves_out_cache, ("@traceloop/instrumentation-anthropic", OTEL + "ag2")),
+    Emitter(_estimates_cost, (OPENINFERENCE + "litellm",)),
+    Emitter(_llamaindex, ("llamaindex.",), sees_bare_spans=True),
+    Emitter(
+        _monocle,
+        ("monocle",),
+        ("monocle_apptrace.version",),
+        facts=("span.type", "entity.2.type", "entity.2.name"),
+        sees_bare_spans=True,
+    ),
+    Emitter(
+        _voltagent,
+        ("@voltagent/",),
+        ("voltagent.operation_id", "llm.model_index"),
+        facts=("span.type", "llm.model", "ai.model.name"),
+        sees_bare_spans=True,
+        units=_VOLTAGENT_UNITS,
+    ),
     Emitter(_openllmetry_js_openai, ("@traceloop/instrumentation-openai",)),
-    Emitter(_spring, ("org.springframework.",)),
+    Emitter(_spring, ("org.springframework.",), ("spring.ai.kind",), facts=("spring.ai.kind",)),
     Emitter(_laminar, ("lmnr.tracer",)),
     Emitter(_dspy, (OPENINFERENCE + "dspy",)),
     Emitter(_haystack, (OPENINFERENCE + "haystack",)),
@@ -275,14 +351,18 @@ EMITTERS = (
     Emitter(partial(_tool_named, LLAMAINDEX_TOOL), (OTEL + "llamaindex",)),
     Emitter(vercel.rules, markers=("ai.operationId",)),
 )
+_METRIC = Emitter(_metric, facts=(IS_CUMULATIVE,))
 
 MARKERS = frozenset(key for emitter in EMITTERS for key in emitter.markers) | {
     "request_data",
     "response_data",
     _AUTOMATIC_TOOL_CALL,
+    *coding_agents.CODEX_KEYS,
 }
-FACTS = frozenset(key for emitter in EMITTERS for key in emitter.facts)
+FACTS = frozenset(key for emitter in (*EMITTERS, _METRIC) for key in emitter.facts)
 
 
 def emitters_of(scope: str, keys: frozenset[str]) -> list[Emitter]:
+    if IS_CUMULATIVE in keys:  # an emitter's rules are for its spans
+        return [_METRIC]
     return [each for each in EMITTERS if scope.startswith(each.scopes) or not keys.isdisjoint(each.markers)]

@@ -42,7 +42,11 @@ def _was_interrupted(attributes: Attributes) -> bool:
         # Clients give one name to a connection that was never made and one that dropped. Its cause tells which.
         causes = [line for each in exceptions for line in _RAISED.findall(str(each.get("exception.stacktrace")))]
         words = "\n".join([words, *causes]).lower()
-    return _INTERRUPTION.search(words) is not None
+    return says_interrupted(words)
+
+
+def says_interrupted(words: str) -> bool:
+    return _INTERRUPTION.search(words.lower()) is not None
 
 
 def _has_any(attributes: Attributes, signs: Collection[str]) -> bool:

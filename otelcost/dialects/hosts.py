@@ -27,6 +27,7 @@ _HOSTS = {
     "api.x.ai": "x_ai",
     "openrouter.ai": "openrouter",
 }
+_FIRST_PARTY = re.compile(r"gpt-|o\d|text-embedding-|claude-|gemini-")
 _REGIONAL = re.compile(r"[a-z]{2}\.api\.openai\.com")
 
 
@@ -41,3 +42,10 @@ def place(span: Description) -> None:
             span.provider = host
     elif "gpt-oss" in span.model and address != "api.openai.com":  # anyone can serve it, so the name prices nothing
         span.provider = address
+
+
+def returns_no_charge(span: Description) -> bool:
+    """OpenRouter serves these models too, under their makers' names and often to OpenAI's client."""
+    if span.provider in ("", "openai"):
+        return bool(_FIRST_PARTY.match(span.model))
+    return span.provider.startswith(("anthropic", "gcp.", "aws.", "azure."))

@@ -1,10 +1,13 @@
 """Where the wanted values are among a span's attributes. Worked out once for each list of keys."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from operator import itemgetter
 from typing import Any
 
+from otelcost.core import traits
 from otelcost.core.memo import Memo
+from otelcost.core.records import is_record_scope
 from otelcost.core.spans import Keys, Pick, Scope
 from otelcost.core.teaching import IGNORE, Teaching
 from otelcost.dialects import emitters, hosts, names, payloads, replies, scopes, signs
@@ -65,11 +68,11 @@ class Layout:
         self._taught = taught
         self._keys = present = frozenset(keys)
         self._emitters = emitters.emitters_of(scope.name, present)
-        units = {key: unit for key, unit in taught.units if key in present}
-        self.ignored = frozenset(key for key, unit in taught.units if unit == IGNORE)
+        named = dict(chain(*(each.units for each in self._emitters), taught.units))
+        units = {key: unit for key, unit in named.items() if key in present}
+        self.ignored = frozenset(key for key, unit in named.items() if unit == IGNORE)
         self.unread = tuple(key for key in keys if _is_unread(key) and key not in units)
         own = {unit: (key,) for key, unit in units.items() if unit != IGNORE}
-        self._teaches_cache = not own.keys().isdisjoint(("cache_read", "cache_write"))
         readers = [(key, reader) for key in keys if (reader := payloads.reader_for(key))]
         self.has_usage = bool(readers or self.unread or own) or not present.isdisjoint(_COUNTS | _COSTS)
 
@@ -81,7 +84,9 @@ class Layout:
         self.wanted = list(self._facts)
         self.descriptions: Memo[tuple[Any, ...], Description] = Memo(self.describe)
         # Nothing on such a span can make it a call or a tool.
-        recorded = list(filter(replies.KEY.search, keys))
+        found = [each for key in keys if (each := replies.KEY.search(key)) and not payloads.reader_for(key)]
+        self._recorded = recorded = tuple(each.string for each in found)
+        self.usage_objects = frozenset(each.string for each in found if each["usage"])
         self.is_plain = not (
             self.has_usage
             or recorded
@@ -98,8 +103,10 @@ class Layout:
         if own:  # with the conventions' names, since an emitter may spell only some counts its own way
             spoken = [each for each in spoken if each is not names.GEN_AI] + [names.GEN_AI | own]
         self.vocabularies = list(map(self._count_positions, spoken))
+        given = (unit for each in (*names.VOCABULARIES, own) for unit in each if not present.isdisjoint(each[unit]))
+        self._counted = frozenset(given)
+        self.may_be_flattened = self.unread if not spoken and is_record_scope(scope.name) else ()
         self.payloads = [(self._position((key,)), reader) for key, reader in readers]
-        self._recorded = recorded
         self.url = self._position(signs.URL) if self.is_plain and taught.model_calls else -1
         self.sampling = [(key, self._position((key,))) for key in keys if key in signs.SAMPLING]
         self.response_id = self._position((*names.RESPONSE_ID, *(key for key in keys if _is_raw(key, "id"))))
@@ -114,7 +121,7 @@ class Layout:
 
     def describe(self, look: Sequence[Any]) -> Description:
         name, _, *facts = look
-        description = describe(name, self._scope, dict(zip(self._facts, facts, strict=True)), self._keys)
+        description = describe(name, self._scope, dict(zip(self._facts, facts, strict=True)), self._keys, self._counted)
         known = self._emitters
         if not self._scope.name:
             description.scope = scopes.likely_scope(name, self._keys, description.provider)
@@ -123,15 +130,18 @@ class Layout:
         for emitter in known:
             emitter.rules(description)
         hosts.place(description)
-        if self._teaches_cache:
-            description.keys |= {names.GEN_AI["cache_read"][0]}
+        if self._taught.costs_are_charges is not None:
+            description.estimates_cost = not self._taught.costs_are_charges
+        is_library = bool(self._scope.version) or "instrument" in description.scope
+        description.cannot_know_charge = is_library and hosts.returns_no_charge(description)
         mark_absences(description, self._taught)
         kind = description.kind
         description.may_claim = kind in (Kind.CALL, Kind.UNKNOWN) or (self.has_usage and kind is not Kind.FREE)
         if kind in (Kind.CALL, Kind.UNKNOWN):
-            description.replies = tuple(self._recorded)
+            description.replies = self._recorded
         if not self._taught.model_calls:
-            description.may_claim = description.is_agent = False
+            description.sign = 0
+            description.may_claim &= (self.has_usage or kind is Kind.CALL) and not description.traits & traits.METRIC
         return description
 
     def _position(self, candidates: Sequence[str]) -> int:

@@ -15,6 +15,7 @@ OPERATION = (
     "mlflow.spanType",
     "langfuse.observation.type",
     "traceloop.span.kind",
+    "gen_ai.span.kind",
 )
 RESPONSE_MODEL = (
     "gen_ai.response.model",
@@ -22,6 +23,7 @@ RESPONSE_MODEL = (
     "llm.response.model_name",
     "llm.model_name",
     "embedding.model_name",
+    "reranker.model_name",
     "mlflow.llm.model",
     "langfuse.observation.model.name",
 )
@@ -106,6 +108,7 @@ DIMENSIONS = {
         "ai.telemetry.metadata.sessionId",
         "traceloop.association.properties.session_id",
         "gcp.vertex.agent.session_id",
+        "conversation.id",
     ),
     "role": (ROLE,),
     "cost_center": (COST_CENTER,),
@@ -155,6 +158,7 @@ def _gen_ai(prefix: str) -> Vocabulary:
                 "reasoning_tokens",
                 "output_tokens.reasoning",
                 "details.reasoning_tokens",
+                "thinking_tokens",
                 "details.thoughts_tokens",
                 "experimental.reasoning_tokens",
             ),
@@ -162,9 +166,12 @@ def _gen_ai(prefix: str) -> Vocabulary:
         ),
         cache_write_default=(
             "anthropic.usage.cache_creation.ephemeral_5m_input_tokens",
-            prefix + "cache_write.default_lifetime_tokens",
+            *_under(prefix, "cache_write.default_lifetime_tokens", "cache_creation.5m_input_tokens"),
         ),
-        cache_write_1h=("anthropic.usage.cache_creation.ephemeral_1h_input_tokens",),
+        cache_write_1h=(
+            "anthropic.usage.cache_creation.ephemeral_1h_input_tokens",
+            prefix + "cache_creation.1h_input_tokens",
+        ),
         audio_input=_under(prefix, "audio.input_tokens", "details.input_audio_tokens"),
         audio_cache_read=_under(prefix, "audio.cache_read.input_tokens", "details.cache_audio_read_tokens"),
         audio_output=_under(prefix, "audio.output_tokens", "details.output_audio_tokens"),
@@ -226,6 +233,13 @@ NOT_USAGE = re.compile(
       | ^gen_ai\.client\.token\.usage$ | prediction_tokens$ | ephemeral_5m_input_tokens$
       | usage\.(?:text|image|video|document)\. | usage\.details\. | system_instruction_tokens$
       | ^ai\.usage\..*(?:noCacheTokens|textTokens)$ | token_count\.\w+_details\.(?:text|image|cache_input)$
-      | ^aws\.genai\.token_count_total$ | ^litellm\.usage\.estimated_""",
+      | ^aws\.genai\.token_count_total$ | ^litellm\.usage\.estimated_ | _estimated$""",
+    re.VERBOSE | re.IGNORECASE,
+)
+# An attribute of such a name that equals the count that was read is a copy of it.
+SAME_COUNT = re.compile(
+    r"""(?:^|(?:usage|tokens|token_count|llm|metrics)\.)
+        (?: (?P<input>input|prompt) | (?P<output>output|completion) | (?P<total>total)
+          | (?P<cache_read>cached|cache_read) | (?P<reasoning>reasoning) ) (?:_?tokens|_token_count)?$""",
     re.VERBOSE | re.IGNORECASE,
 )

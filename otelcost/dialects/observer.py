@@ -5,16 +5,18 @@ from typing import Any
 
 from otelcost.core import traits
 from otelcost.core.memo import Memo
-from otelcost.core.observations import Labels, Observation, Traces
+from otelcost.core.observations import Claim, Labels, Observation, Traces
 from otelcost.core.records import WORD, Record, as_batches, has_usage, tells_of_a_call
 from otelcost.core.spans import Attributes, Batch, Keys, Resource, Scope, Span
 from otelcost.core.teaching import Teachings, teaching_for
+from otelcost.core.times import QUICKEST_REQUEST, SECOND, is_dated
 from otelcost.dialects import names, signs
 from otelcost.dialects.claims import read_claim
 from otelcost.dialects.description import Kind, as_text
 from otelcost.dialects.layout import RECENT, Layout, Layouts
 
-_TOOL, _FREE, _CALL = Kind.TOOL, Kind.FREE, Kind.CALL
+_TOOL, _FREE, _CALL, _UNKNOWN = Kind.TOOL, Kind.FREE, Kind.CALL, Kind.UNKNOWN
+_MINUTE = 60 * SECOND
 
 
 class Observer:
@@ -87,11 +89,13 @@ class Observer:
                     claim.resource_labels = resource_labels
                     if what.kind is _TOOL:
                         seen.is_tool = True
+                    elif what.kind is _UNKNOWN and 0 < span.end - span.start < QUICKEST_REQUEST:
+                        _as_a_record(seen, claim)
                     continue
             if what.kind is _TOOL:
                 seen.is_tool = True
-            elif what.is_agent and what.kind is not _FREE and not span.status.is_error:
-                seen.claim = signs.sign(what.scope, resource, traits.AGENT_SIGN, resource_labels)
+            elif what.sign and what.kind is not _FREE and (what.sign & traits.TOOL_LOOP or not span.status.is_error):
+                seen.claim = signs.sign(what.scope, resource, what.sign, resource_labels)
             if what.model:
                 seen.idle_model, seen.is_free = what.model, what.kind is _FREE or what.kind is _CALL
 
@@ -102,6 +106,13 @@ class Observer:
             for key in reversed(candidates)
             if (text := as_text(resource.attributes.get(key)))
         } or None
+
+
+def _as_a_record(seen: Observation, claim: Claim) -> None:
+    """A span that is too short for a request only notes the usage of one, which has just ended."""
+    if is_dated(seen.start) and not claim.traits & (traits.SUM | traits.UNSURE):
+        claim.scope += " (record)"
+        seen.start = max(seen.start - SECOND, seen.start - seen.start % _MINUTE)  # never into another period
 
 
 def _records(spans: Sequence[Span], batch: Batch) -> Iterator[Record]:

@@ -42,6 +42,9 @@ _CACHE_FIELDS = frozenset(
     cachedInputTokens cached_prompt_tokens cachedContentTokens promptTokenCount prompt_token_count flex_cache_read
     priority_cache_read""".split()  # noqa: SIM905
 )
+_WRITE_FIELDS = frozenset((*_WRITES, "cache_creation", "cacheWriteInputTokens"))
+_OF_WRITES = traits.OMITS_WRITES | traits.NO_WRITE_COUNT
+_ALL_BUT_WRITES = (traits.CACHE_DOUBTS | traits.OMITS_THOUGHTS | traits.LACKING) & ~_OF_WRITES
 _COUNT_FIELD = re.compile(r"tokens?(?:_?count)?$|_(?:requests|units|queries|calls)$", re.IGNORECASE)
 # The counts that are read, and those that are only parts of them. Case and underscores do not matter.
 _KNOWN_FIELD = re.compile(
@@ -92,7 +95,9 @@ def read_usage(usage: Any, *, cache_included: bool = False) -> Metered | None:
     counts, found = _with_iterations(reading, usage["iterations"]) if usage.get("iterations") else reading
     if usage.get("inference_geo") == "us":
         found |= traits.REGIONAL
-    settles = traits.CACHE_DOUBTS | traits.OMITS_THOUGHTS if states_cache else 0
+    settles = _ALL_BUT_WRITES if states_cache else 0
+    if states_cache and not (_WRITE_FIELDS.isdisjoint(usage) and _WRITE_FIELDS.isdisjoint(ins)):
+        settles |= _OF_WRITES
     return Metered(counts, found, _cost(usage), _tier(usage) or langchain_tier(ins), settles, _unread(usage))
 
 

@@ -8,13 +8,19 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from otelcost.core import traits
+from otelcost.core.spans import Attributes, Keys
 from otelcost.core.usage import Usage, richest, total
-from otelcost.dialects.counts import larger
+from otelcost.dialects.counts import as_count, larger
 from otelcost.dialects.description import as_text
 from otelcost.dialects.provider_usage import Metered, read_usage
 
 # Never a request, which quotes earlier replies.
-KEY = re.compile(r"(?:^|[._:])(?:output(?:\.value|_data)?|response(?:_data|\.body)?|completion|result|spanOutputs)$")
+KEY = re.compile(
+    r"""(?:^|[._:]) (?: output(?:\.value|_data)? | response(?:_data|\.body|_metadata)? | completion | result
+                     | spanOutputs | provider_?[Mm]etadata | (?P<usage>usage(?:_?[Mm]etadata|_metrics)?) )$""",
+    re.VERBOSE,
+)
+_FLAT_INPUT = re.compile(r"(.*\.|)(?:prompt_tokens|input_tokens|inputTokens|promptTokenCount|prompt_token_count)")
 
 # Within a JSON string the quotes are escaped, so these pass over what a model or a user wrote.
 _USAGE = re.compile(r"""usage(?:_metadata|Metadata)?(?:["']: ?|=)(?=\{|\w+\()""")
@@ -35,6 +41,8 @@ _object_at = json.JSONDecoder().raw_decode
 class Reply(NamedTuple):
     text: str
     metered: Metered
+    parts: tuple[Usage, ...]  # of a sum
+    keys: Keys  # the attributes that it was read from
 
     @property
     def model(self) -> str:
@@ -46,7 +54,7 @@ class Reply(NamedTuple):
         return "" if self.metered.traits & traits.SUM else min(_response_ids(self.text), default="")
 
 
-def read_reply(value: Any, own: Usage) -> Reply | None:
+def read_reply(value: Any, own: Usage, keys: Keys) -> Reply | None:
     """What the reply says about the call that has these counts, or about all its calls if there are none."""
     text = value if type(value) is str else as_text(value)
     is_known = own.input or own.output
@@ -63,7 +71,7 @@ def read_reply(value: Any, own: Usage) -> Reply | None:
             calls[at] = _both(calls[at], each)
     if not calls:
         return None
-    metered = _sum(calls, text) if calls[1:] else calls[0]
+    metered, parts = _sum(calls, text) if calls[1:] else (calls[0], ())
     if has_others or (max(map(text.count, _ID_STARTS)) > 1 and len(_response_ids(text)) > len(calls)):
         metered = replace(metered, traits=metered.traits | traits.HIDDEN_USAGE)
     if not metered.tier and (tier := _TIER.search(text)):
@@ -72,7 +80,23 @@ def read_reply(value: Any, own: Usage) -> Reply | None:
         metered = replace(metered, usage=richest(metered.usage, replace(metered.usage, web_search=searches)))
     if not own.output and _UNFINISHED.search(text):
         metered = replace(metered, traits=metered.traits | traits.NO_OUTPUT)
-    return Reply(text, metered)
+    return Reply(text, metered, parts if not metered.usage.web_search else (), keys)
+
+
+def flattened(attributes: Attributes) -> str:
+    """For a log record or an event: the usage object whose fields it has as attributes, as a reply."""
+    prefixes = [found[1] for key in attributes.keys if (found := _FLAT_INPUT.fullmatch(key))]
+    prefix = max(prefixes, key=lambda each: sum(key.startswith(each) for key in attributes.keys), default=None)
+    if prefix is None:
+        return ""
+    usage: dict[str, Any] = {}
+    for key in attributes.keys:
+        if key.startswith(prefix) and (count := as_count(attributes.get(key))) is not None:
+            detail, _, name = key.removeprefix(prefix).rpartition(".")
+            if isinstance(fields := usage.setdefault(detail, {}) if detail else usage, dict):
+                fields[name] = count
+    model = next((key for key in attributes.keys if key.rpartition(".")[2] in ("model", "model_name")), "")
+    return as_text({"model": attributes.get(model), "usage": usage})
 
 
 def _usages(text: str) -> Iterator[Metered]:
@@ -116,14 +140,14 @@ def _is_same_call(usage: Usage, other: Usage) -> bool:
     )
 
 
-def _sum(calls: list[Metered], text: str) -> Metered:
+def _sum(calls: list[Metered], text: str) -> tuple[Metered, tuple[Usage, ...]]:
     """A conversation may quote calls from earlier runs, and calls of other models."""
     is_whole = len(_USAGE.findall(text)) <= _MOST_USAGES and len(set(_MODEL.findall(text))) <= 1
     found = traits.SUM | traits.RUNNING_TOTAL | (0 if is_whole else traits.HIDDEN_USAGE)
     counts, largest = total(call.usage for call in calls), max(calls, key=lambda call: call.usage.input).usage
     has_own_total = (counts.input, counts.output) == (2 * largest.input, 2 * largest.output)
-    counts = replace(total(call.usage for call in calls if not has_own_total or call.usage is not largest), requests=1)
-    return Metered(counts, found, settles=min(call.settles for call in calls))
+    parts = tuple(call.usage for call in calls if not has_own_total or call.usage is not largest)
+    return Metered(replace(total(parts), requests=1), found, settles=min(call.settles for call in calls)), parts
 
 
 def _both(one: Metered, other: Metered) -> Metered:

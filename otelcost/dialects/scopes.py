@@ -12,6 +12,7 @@ from otelcost.dialects.names import ERROR_TYPE
 OTEL = "opentelemetry.instrumentation."
 OPENINFERENCE = "openinference.instrumentation."
 CLAUDE_CODE = "com.anthropic.claude_code"
+LLAMAINDEX_CALL = re.compile(r"\w+\.a?(?:(?:stream_)?(?:chat|complete)|(?P<embeds>get_\w+_embedding(?:_batch)?))")
 
 _KIND = "openinference.span.kind"
 _OPENLIT_FAILURE = re.compile(r"chat \S*(?:claude|gemini)-\S+")  # the name is all that it leaves
@@ -32,6 +33,8 @@ _SIGNS = (
     _Sign(OPENINFERENCE + "google_genai", (_KIND,), r"(?:Async)?(?:Generate|Embed)Content\w*"),
     _Sign(OPENINFERENCE + "claude_agent_sdk", (_KIND,), r"ClaudeAgentSDK\..*"),
     _Sign(OPENINFERENCE + "smolagents", (_KIND,), r"\w+Model\.(?:generate\w*|__call__)"),
+    _Sign(OPENINFERENCE + "litellm", (_KIND,), "a?(?:completion|embedding|responses)"),
+    _Sign(OPENINFERENCE + "haystack", (_KIND,), r"(?:Agent|Pipeline)\.run\w*"),
     _Sign(OPENINFERENCE + "framework", (_KIND,)),
     _Sign(CLAUDE_CODE, name=r"claude_code\..*"),
     _Sign("com.anthropic.sdk.python", name=r"anthropic\.(?:beta\.)?messages\..*"),
@@ -51,6 +54,7 @@ _SIGNS = (
     _Sign("gcp.vertex.agent", ("gcp.vertex.agent.invocation_id",)),
     _Sign("mlflow.tracing.provider", ("mlflow.spanType",)),
     _Sign("langfuse-sdk", ("langfuse.observation.type",)),
+    _Sign("@voltagent/core", ("voltagent.operation_id",)),
     _Sign("ai", ("ai.operationId",)),
     _Sign(OTEL + "genai.anthropic", ("gen_ai.response.time_to_first_chunk",), "chat .*", "anthropic"),
     _Sign(OTEL + "botocore.bedrock-runtime", ("rpc.method",), provider="aws.bedrock"),
@@ -68,6 +72,8 @@ def is_bare(keys: frozenset[str]) -> bool:
 def likely_scope(name: str, keys: frozenset[str], provider: str) -> str:
     if is_bare(keys) and _OPENLIT_FAILURE.fullmatch(name):
         return "openlit.instrumentation"
+    if not keys and LLAMAINDEX_CALL.fullmatch(name):
+        return "llamaindex.opentelemetry.tracer"
     for sign in _SIGNS:
         has_key = not sign.keys or not keys.isdisjoint(sign.keys)
         if has_key and sign.provider in ("", provider) and (not sign.name or re.fullmatch(sign.name, name)):

@@ -31,7 +31,9 @@ _ENDPOINT_ENDS = (
     *("completions", "embeddings", "responses", "messages", "rerank", "invoke", "converse", "-stream"),
     *("Content", "Contents", "Predict"),
 )
-_MAY_SERVE_CLAUDE = re.compile(r"anthropic|claude|llm|gateway|openrouter|//(?:localhost|127\.0\.0\.1)")
+_MAY_SERVE_CLAUDE = re.compile(
+    r"anthropic|claude|llm|gateway|proxy|model|inference|router|\b(?:gen)?ai\b|//(?:localhost|127\.0\.0\.1)"
+)
 _STATUS = ("http.response.status_code", "http.status_code")
 _METHOD = ("http.request.method", "http.method", "method")
 

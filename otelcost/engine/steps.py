@@ -11,8 +11,10 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from msgspec import Struct
 
 from otelcost.accounting import resolve
+from otelcost.accounting.lookalikes import mark_lookalikes
 from otelcost.accounting.losses import LateCounts, Shortfall
-from otelcost.accounting.overlaps import Interval, OverlapFilter, interval, join_by_time
+from otelcost.accounting.metric_check import Counted, count
+from otelcost.accounting.overlaps import Interval, OverlapFilter, join_by_time
 from otelcost.core.doubts import Doubt
 from otelcost.core.observations import Call, SpanKey, Traces
 from otelcost.core.teaching import Teachings
@@ -82,21 +84,30 @@ def run_steps(
     intervals: list[Interval] = []
     shortfalls: list[Shortfall] = []
     doubts: set[Doubt] = set()
+    points: Traces = {}
     for found in runner.over_shards(partial(find_calls, shards=shards), traces, by_count, by_time):
         intervals += found.intervals
         shortfalls += found.shortfalls
         doubts |= found.doubts
+        points |= found.points
 
+    summarise = partial(_share, summarise, bool(points))
     merging = partial(merge_by_count, overlaps=OverlapFilter(intervals), summarise=summarise, shards=shards)
-    summaries = list(runner.over_shards(merging, by_count, by_time))
+    shares: list[Any] = list(runner.over_shards(merging, by_count, by_time))
 
     late: dict[SpanKey, LateCounts] = {}
     is_awaited = any(each.awaited for each in shortfalls)
     for joined in runner.over_shards(partial(join, summarise=summarise, is_awaited=is_awaited), by_time):
-        summaries.append(joined.summary)
+        shares.append(joined.summary)
         doubts.update(joined.doubts)
         late |= joined.late
-    return Finished(summaries, doubts.union(resolve.unexplained(shortfalls, late)), kept)
+    doubts.update(resolve.unexplained(shortfalls, late))
+    doubts |= resolve.doubts_from_metrics(points, [counted for _, counted in shares])
+    return Finished([summary for summary, _ in shares], doubts, kept)
+
+
+def _share(summarise: Callable[[list[Call]], T], has_metrics: bool, calls: list[Call]) -> tuple[T, Counted]:
+    return summarise(calls), count({}, calls if has_metrics else ())
 
 
 def observe(
@@ -126,18 +137,20 @@ class _Findings(Struct):
     intervals: list[Interval]
     shortfalls: list[Shortfall]
     doubts: set[Doubt]
+    points: Traces
 
 
 def find_calls(parts: Sequence[bytes], shards: int) -> Output[_Findings]:
     counted, timed = CallPacker(shards), CallPacker(shards)
-    findings = _Findings([], [], set())
+    findings = _Findings([], [], set(), {})
     waiting = unpack_traces(parts)
     while traces := dict(islice(waiting, _TRACES_AT_A_TIME)):
         found = resolve.find_calls(traces)
         by_count, by_time = resolve.split_by_match(found.calls)
         counted.add_by_input(by_count)
         timed.add_by_resource(by_time)
-        findings.intervals += map(interval, by_time)
+        findings.intervals += resolve.intervals(by_count, by_time)
+        findings.points |= found.points
         findings.shortfalls += found.shortfalls
         findings.doubts |= found.doubts
     return findings, (counted.shards(), timed.shards())
@@ -146,7 +159,8 @@ def find_calls(parts: Sequence[bytes], shards: int) -> Output[_Findings]:
 def merge_by_count(
     parts: Sequence[bytes], overlaps: OverlapFilter, summarise: Callable[[list[Call]], T], shards: int
 ) -> Output[T]:
-    final, held = resolve.merge_by_count(unpack_calls(parts), overlaps)
+    mark_lookalikes(calls := unpack_calls(parts))
+    final, held = resolve.merge_by_count(calls, overlaps)
     packer = CallPacker(shards)
     packer.add_by_resource(held)
     return summarise(final), (packer.shards(),)

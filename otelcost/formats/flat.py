@@ -33,13 +33,14 @@ class _Fields(NamedTuple):
     name: Any = "name spanname operationname"
     start: Any = "starttimeunixnano starttimens starttime starttimestamp startedat start timestamp"
     end: Any = "endtimeunixnano endtimens endtime endtimestamp endedat end"
-    duration: Any = "duration durationnano durationns"
+    duration: Any = "duration durationnano durationnanos durationns"
+    milliseconds: Any = "durationms"
     status: Any = "status statuscode status.code"
     message: Any = "statusmessage status.message"
     attributes: Any = "attributes spanattributes attrs"
     events: Any = "events spanevents"
     resource: Any = "resource resourceattributes"
-    scope: Any = "scope instrumentationscope instrumentationlibrary scopename"
+    scope: Any = "scope instrumentationscope instrumentationlibrary scopename library.name"
     kind: Any = "spankind"  # Phoenix moves `openinference.span.kind` here
     children: Any = "children childspans spans"
 
@@ -68,7 +69,7 @@ def reader(keys: Keys) -> Callable[[Row, SpanGatherer], None] | None:
     if at.attributes or columns:
         is_span = has_id or (at.name and (at.start or at.trace_id))
     else:
-        is_span = has_id and at.name and (at.end or at.duration or at.parent)
+        is_span = has_id and at.name and (at.end or at.duration or at.milliseconds or at.parent)
         # Nothing says where the attributes are, so no field that might hold usage is passed over.
         columns = [(key, key) for key in keys if key not in at]
     return partial(_read, at, columns) if is_span else None
@@ -81,7 +82,7 @@ def rows_of(frame: Row) -> list[Row]:
 
 
 def _read(at: _Fields, columns: list[tuple[str, str]], row: Row, found: SpanGatherer) -> None:
-    (context, trace_id, span_id, parent, state, name, start, end, duration, status, message,
+    (context, trace_id, span_id, parent, state, name, start, end, duration, milliseconds, status, message,
      attributes, events, resource, scope, kind, children) = map(row.get, at)  # fmt: skip
     if type(context) is dict:
         inner = _LOCATED[tuple(context)]
@@ -96,7 +97,9 @@ def _read(at: _Fields, columns: list[tuple[str, str]], row: Row, found: SpanGath
         "" if parent in _EMPTY_CELLS else hex_id(parent, SPAN_DIGITS),
         text(name),
         began,
-        nanoseconds(end) if end else in_range(began + _length(duration, start)),
+        nanoseconds(end)
+        if end
+        else in_range(began + (_length(duration, start) or int(float(milliseconds or 0) * 10**6))),
         _trace_state(state) if state and state != "[]" else "",
         _status(status, message) if status else NO_STATUS,
         (),

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from otelcost.core.records import WORD
 from otelcost.core.spans import Batch
 from otelcost.formats import otlp_json, shapes
 from otelcost.formats.limits import NotATraceError, UnreadableError
@@ -18,7 +19,7 @@ _CUT_OFF = "the JSON is cut off: export the file again, or wait until its writer
 _REQUEST_START = re.compile(rb'\{\s*"resource_?[Ss]pans"')
 # OTLP is read without decoding its prompts, so it is picked out before anything is parsed.
 _OTLP = re.compile(rb'\s*(\[\s*|\{\s*"(?:trace|result)"\s*:\s*)?\{\s*"(?:resource_?[Ss]pans|batches)"')
-_OTHER_SIGNAL = re.compile(rb'\s*\{\s*"resource_?[Mm]etrics"')
+_METRICS = re.compile(rb'\s*\{\s*"resource_?[Mm]etrics"')
 _values = msgspec.json.Decoder(Raw).decode_lines
 _outline = msgspec.json.Decoder(dict[str, Raw] | list[Raw]).decode
 
@@ -61,7 +62,7 @@ def _read(record: bytes | Raw, found: SpanGatherer) -> None:
         elif len(outline) == 1:
             _read_each(list(outline.values()), found)
             return
-    elif _OTHER_SIGNAL.match(record) and len(_outline(record)) == 1:
+    elif _METRICS.match(record) and WORD not in bytes(record) and len(_outline(record)) == 1:
         return
     value = parse(record)
     if not shapes.read_value(value, found) and value not in ({}, []):

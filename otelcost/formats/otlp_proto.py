@@ -12,12 +12,13 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.logs.v1.logs_pb2 import LogsData, ResourceLogs
-from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
+from opentelemetry.proto.metrics.v1.metrics_pb2 import AGGREGATION_TEMPORALITY_DELTA, MetricsData, ResourceMetrics
 from opentelemetry.proto.resource.v1 import resource_pb2
 from opentelemetry.proto.trace.v1 import trace_pb2
 
+from otelcost.core import token_metrics
 from otelcost.core.memo import Memo
-from otelcost.core.records import Record, as_batches, tells_of_a_call
+from otelcost.core.records import WORD, Record, as_batches, tells_of_a_call
 from otelcost.core.spans import NO_STATUS, Batch, Event, Pick, Resource, Scope, Span, Status
 from otelcost.formats.limits import UnreadableError
 
@@ -82,7 +83,7 @@ class _MisalignedError(Exception):
 
 
 def decode_request(message: bytes) -> list[Batch]:
-    """The spans of one request, in their order. A logs request gives its usage, and one of metrics nothing."""
+    """The spans of one request, in their order. A request of logs or metrics gives its usage."""
     try:
         try:
             batches = _batches(_Request.FromString(message))
@@ -163,7 +164,7 @@ def _another_signal(message: bytes) -> list[Batch] | None:
         resources = MetricsData.FromString(message).resource_metrics
         metrics = [each for resource in resources for scope in resource.scope_metrics for each in scope.metrics]
         if metrics and all(each.name and each.WhichOneof("data") for each in metrics):
-            return []
+            return _token_metrics(resources)
     except DecodeError:
         pass
     try:
@@ -183,6 +184,37 @@ def decode_logs(message: bytes) -> list[Batch]:
         return _usage_in(LogsData.FromString(message).resource_logs)
     except DecodeError:
         raise UnreadableError("not a valid OTLP protobuf message: it is corrupt or cut off") from None
+
+
+def decode_metrics(message: bytes) -> list[Batch]:
+    """They are only a cross-check, so no call is lost with a message that is damaged."""
+    try:
+        return _token_metrics(MetricsData.FromString(message).resource_metrics) if WORD in message else []
+    except DecodeError:
+        return []
+
+
+def _token_metrics(measured: Sequence[ResourceMetrics]) -> list[Batch]:
+    batches = []
+    for of_resource in measured:
+        for of_scope in of_resource.scope_metrics:
+            for metric in of_scope.metrics:
+                kind = metric.WhichOneof("data")
+                if kind in ("sum", "histogram", "exponential_histogram") and token_metrics.counts_tokens(metric.name):
+                    data = getattr(metric, kind)
+                    points = [
+                        token_metrics.Point(
+                            each.start_time_unix_nano,
+                            each.time_unix_nano,
+                            float((each.as_int or each.as_double) if kind == "sum" else each.sum),
+                            _mapping(each.attributes),
+                        )
+                        for each in data.data_points
+                    ]
+                    is_cumulative = data.aggregation_temporality != AGGREGATION_TEMPORALITY_DELTA
+                    origin = Resource.of(_mapping(of_resource.resource.attributes)), Scope(of_scope.scope.name)
+                    batches.append(token_metrics.as_batch(metric.name, is_cumulative, points, *origin))
+    return batches
 
 
 def _usage_in(logged: Sequence[ResourceLogs]) -> list[Batch]:

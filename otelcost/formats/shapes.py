@@ -1,13 +1,14 @@
 """Find the spans in a JSON value. Objects are told apart by their keys, and wrapping objects are looked into."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
 
 from otelcost.core.memo import Memo
 from otelcost.core.spans import Keys
-from otelcost.formats import flat, jaeger, langfuse, otlp_json, otlp_logs, zipkin
+from otelcost.formats import flat, jaeger, langfuse, otlp_json, otlp_signals, zipkin
 from otelcost.formats.limits import NotATraceError, UnreadableError
 from otelcost.formats.plain import MALFORMED, Row, SpanGatherer
 
@@ -18,9 +19,11 @@ ACCEPTED = (
 
 _REQUESTS = frozenset(("resourceSpans", "resource_spans", "batches"))
 _OTHER_SIGNALS = frozenset(
-    """resourceMetrics resourceProfiles resource_metrics scopeMetrics dataPoints
+    """resourceProfiles scopeMetrics dataPoints
     severityNumber severity_number severityText severity_text observedTimeUnixNano hrTimeObserved""".split()  # noqa: SIM905
 )
+_DATADOG = ({"resource_name", "service"}, {"meta", "metrics"}, {"meta", "resource", "service"})
+_PART_OF_A_SEARCH = "this Tempo search lists fewer spans than it matched: download the traces, or raise `spss`"
 _MOST_WRAPPERS = 6
 
 
@@ -84,13 +87,13 @@ def describe(value: Any) -> str:
 
 def _read_request(request: Row, found: SpanGatherer) -> None:
     if (batches := otlp_json.decode_request(msgspec.json.encode(request), found.damaged)) is not None:
-        found.batches += batches + otlp_logs.read_request(request)
+        found.batches += batches + otlp_signals.read_request(request)
     elif "batches" in request:  # many things come in batches
         raise NotATraceError
 
 
-def _read_logs(request: Row, found: SpanGatherer) -> None:
-    found.batches += otlp_logs.read_request(request)
+def _read_usage(request: Row, found: SpanGatherer) -> None:
+    found.batches += otlp_signals.read_request(request)
 
 
 def _members(spans_of: Callable[[Row], list[Any]]) -> Shape:
@@ -101,17 +104,40 @@ def _members(spans_of: Callable[[Row], list[Any]]) -> Shape:
     return Shape(read)
 
 
+def _read_search_result(span_set: Row, found: SpanGatherer) -> None:
+    """Tempo lists three spans of each trace, unless it is asked for more."""
+    _read_items(span_set["spans"], found, 0)
+    if int(span_set["matched"]) > len(span_set["spans"]) and _PART_OF_A_SEARCH not in found.damaged:
+        found.damaged.append(_PART_OF_A_SEARCH)
+
+
+def _foreign(keys: set[str]) -> str | None:
+    if {"run_type", "id"} <= keys:
+        return "LangSmith's runs are not read: set LANGSMITH_OTEL_ENABLED=true, and save what it sends over OTLP"
+    if "span_id" in keys and "attributes" not in keys and any(marks <= keys for marks in _DATADOG):
+        return "Datadog's spans are not read: have the Collector that feeds Datadog write an OTLP file too"
+    return None
+
+
+def _refuse(why: str, _: Row, found: SpanGatherer) -> None:
+    found.damaged += [] if why in found.damaged else [why]
+
+
 def _read_other_signal(record: Row, found: SpanGatherer) -> None:
-    """Metrics, and log records in other forms than OTLP's."""
+    """Profiles, and metrics and log records in other forms than OTLP's."""
 
 
 def _shape(keys: Keys) -> Shape | None:
     if not _REQUESTS.isdisjoint(keys):
         return Shape(_read_request)
-    if not otlp_logs.REQUEST_KEYS.isdisjoint(keys):
-        return Shape(_read_logs)
+    if not otlp_signals.REQUEST_KEYS.isdisjoint(keys):
+        return Shape(_read_usage)
     if not _OTHER_SIGNALS.isdisjoint(keys) or ("body" in keys and "name" not in keys):
         return Shape(_read_other_signal)
+    if foreign := _foreign(set(keys)):
+        return Shape(partial(_refuse, foreign))
+    if "matched" in keys and "spans" in keys:
+        return Shape(_read_search_result)
     if jaeger.is_trace(keys):
         return _members(jaeger.spans_of)
     if langfuse.is_trace(keys):

@@ -123,7 +123,9 @@ class Reply:
         # xAI leaves reasoning out of the count that the official instrumentation copies. The total reveals it.
         if metered.usage.output != usage.get("completion_tokens", metered.usage.output):
             found[attributes.TOTAL] = metered.usage.input + metered.usage.output
-        if metered.traits & (traits.HIDDEN_USAGE | traits.BAD_COUNT):  # no attribute can say these
+        if metered.unread or metered.traits & (
+            traits.HIDDEN_USAGE | traits.BAD_COUNT | traits.REGIONAL
+        ):  # no attribute can say these
             found[attributes.RAW_USAGE] = json.dumps(usage, default=str)
         return found
 

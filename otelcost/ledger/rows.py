@@ -97,6 +97,7 @@ def _claim(claim: Claim) -> tuple[object, ...]:
         claim.cost,
         claim.resource_labels,
         claim.unread,
+        claim.parts,
     )
 
 

@@ -50,7 +50,8 @@ def check_token(token: str | None, authorization: str) -> None:
     """A browser cannot be told to send a bearer token, so the token is also taken as a Basic password."""
     if token is None:
         return
-    scheme, _, given = authorization.partition(" ")
+    # Some senders pass on OTEL_EXPORTER_OTLP_HEADERS without decoding it.
+    scheme, _, given = authorization.replace("Bearer%20", "Bearer ", 1).partition(" ")
     if scheme.lower() != "bearer":
         given = ""
         with suppress(ValueError):

@@ -4,13 +4,17 @@ import os
 import select
 import signal
 import subprocess
+import termios
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 _GRACE_SECONDS = 2
 _PASSED_ON = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
+# Leave the alternate screen, show the cursor, and end the reports of the mouse, focus, pasting and keys.
+_PLAIN_SCREEN = b"\x1b[?1049l\x1b[?25h\x1b[?1000;1002;1003;1004;1006;2004l\x1b[<u"
 
 
 class CannotRunError(Exception):
@@ -18,11 +22,19 @@ class CannotRunError(Exception):
 
 
 class Child:
-    def __init__(self, process: subprocess.Popen[bytes], has_group: bool, terminal: int | None, tether: int) -> None:
+    def __init__(
+        self,
+        process: subprocess.Popen[bytes],
+        has_group: bool,
+        terminal: int | None,
+        tether: int,
+        modes: list[Any] | None,
+    ) -> None:
         self._tether = tether
         self._process = process
         self._has_group = has_group
         self._terminal = terminal
+        self._modes = modes
 
     def wait(self, seconds: float) -> int | None:
         """The exit code as a shell gives it, or None if the program is still running."""
@@ -48,6 +60,10 @@ class Child:
             time.sleep(0.02)
         self.send(signal.SIGKILL)
         self._process.wait()
+        if self._terminal is not None and self._modes and _modes(self._terminal) not in (None, self._modes):
+            with suppress(OSError, termios.error):  # it had taken over the screen, and had no time to give it back
+                termios.tcsetattr(self._terminal, termios.TCSANOW, self._modes)
+                os.write(self._terminal, _PLAIN_SCREEN)
 
     def send(self, number: int) -> bool:
         """Whether anyone was there to get the signal."""
@@ -88,7 +104,8 @@ def running(command: Sequence[str], environment: Mapping[str, str], stoppable: b
     with ExitStack() as stack:
         terminal = None
         with suppress(OSError):
-            terminal = stack.enter_context(open("/dev/tty", "rb", buffering=0)).fileno()
+            terminal = stack.enter_context(open("/dev/tty", "r+b", buffering=0)).fileno()
+        modes = None if terminal is None else _modes(terminal)
         tether, far_end = os.pipe()  # reads as ended once all who inherited the far end have gone
         stack.callback(os.close, tether)
         early: list[int] = []  # a signal may come as soon as the program has started
@@ -101,7 +118,7 @@ def running(command: Sequence[str], environment: Mapping[str, str], stoppable: b
             raise CannotRunError(f"cannot run {command[0]}: {error.strerror}") from error
         finally:
             os.close(far_end)
-        child = Child(process, stoppable, terminal, tether)
+        child = Child(process, stoppable, terminal, tether, modes)
         for number in _PASSED_ON:
             signal.signal(number, child.pass_on)
         for got in early:
@@ -115,6 +132,12 @@ def running(command: Sequence[str], environment: Mapping[str, str], stoppable: b
         except BaseException:
             child.stop()  # nothing is watching it any more
             raise
+
+
+def _modes(terminal: int) -> list[Any] | None:
+    with suppress(termios.error):
+        return termios.tcgetattr(terminal)
+    return None
 
 
 def _is_foreground(terminal: int | None, group: int) -> bool:

@@ -1,10 +1,11 @@
 """One OTLP export request, from its bytes to its spans."""
 
 import io
+from contextlib import suppress
 from typing import NamedTuple
 
 from otelcost.core.spans import Batch
-from otelcost.formats import compression, otlp_json, otlp_logs, otlp_proto
+from otelcost.formats import compression, otlp_json, otlp_proto, otlp_signals
 from otelcost.formats.limits import UnreadableError
 from otelcost.formats.plain import parse
 from otelcost.live.refusals import Cause, RefusedError
@@ -56,10 +57,10 @@ def decode(export: Export) -> tuple[list[Batch], Receipt]:
     damaged: list[str] = []
     try:
         if export.signal == METRICS:
-            batches = []
+            batches = _json_metrics(export.body) if export.is_json else otlp_proto.decode_metrics(export.body)
         elif export.signal == LOGS:
             batches = (
-                otlp_logs.read_request(parse(export.body)) if export.is_json else otlp_proto.decode_logs(export.body)
+                otlp_signals.read_request(parse(export.body)) if export.is_json else otlp_proto.decode_logs(export.body)
             )
         else:
             batches = _decode_json(export.body, damaged) if export.is_json else otlp_proto.decode_request(export.body)
@@ -68,6 +69,12 @@ def decode(export: Export) -> tuple[list[Batch], Receipt]:
     except (ValueError, RecursionError) as error:
         raise RefusedError(Cause.UNDECODABLE, f"not valid OTLP: {error!s:.200}") from None
     return batches, Receipt(len(damaged), damaged[0] if damaged else "")
+
+
+def _json_metrics(body: bytes) -> list[Batch]:
+    with suppress(ValueError, RecursionError, UnreadableError):  # no call is lost with them
+        return otlp_signals.read_request(parse(body))
+    return []
 
 
 def _decode_json(body: bytes, damaged: list[str]) -> list[Batch]:

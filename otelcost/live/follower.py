@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
+from otelcost.accounting.metric_check import MetricCheck
 from otelcost.accounting.tracker import Change, Tracker
 from otelcost.core.observations import Traces
 from otelcost.core.times import DAY, HOUR, SECOND, is_dated
+from otelcost.core.token_metrics import without_metrics
 from otelcost.ledger import rows
 from otelcost.ledger.reader import LedgerReader
 from otelcost.live.past_calls import PastCalls
@@ -28,7 +30,8 @@ class Follower:
         self.ledger = LedgerReader(path)
         self.position = position  # the last row that has been taken in
         self._first = position + 1  # the rows before this one are known only from the ledger's own indexes
-        self._tracker = Tracker()
+        self._metrics = MetricCheck()
+        self._tracker = Tracker(self._metrics)
         self._recalled = 0
         self._past = PastCalls()
 
@@ -58,13 +61,14 @@ class Follower:
         if self._tracker.spans - self._recalled < max(MOST_SPANS, self._recalled):
             return False
         self._past.add(self._tracker.candidates())
-        self._tracker, self._recalled = Tracker(), 0
+        self._tracker, self._recalled = Tracker(self._metrics), 0
         return True
 
     def recall(self, traces: Traces) -> Iterator[tuple[Traces, Change]]:
         """Bring back what these spans could touch. Gives it row by row, with changes that are no news."""
         if self._first == 1 and self._past.is_empty:
             return
+        traces = without_metrics(traces)
         wanted = {trace_id for trace_id in traces if trace_id not in self._tracker}
         history = dict(self._history(wanted))
         edge = [traces, *history.values()]
@@ -77,7 +81,7 @@ class Follower:
                 edge.append(part)
         for _, part in sorted(history.items()):
             self._recalled += sum(map(len, part.values()))
-            yield part, self._tracker.add(part)
+            yield part, self._tracker.add_spans(part)
 
     def take(self, traces: Traces, last: int) -> Change:
         """The spans of the rows that follow, up to this one. `recall` comes first."""

@@ -41,7 +41,7 @@ class Ingest:
 
     async def accept(self, export: Export) -> Receipt:
         loop = asyncio.get_running_loop()
-        body, traces, row, receipt = await loop.run_in_executor(self._thread, self._read, export)
+        body, traces, row, spans, receipt = await loop.run_in_executor(self._thread, self._read, export)
         if receipt.rejected:
             await self._store.note_loss(LOSSES[Cause.UNDECODABLE])
         batch = await self._store.append(row) if row.spans else None
@@ -50,7 +50,7 @@ class Ingest:
         elif self._send and batch is not None:
             body = await loop.run_in_executor(self._thread, self._stamp, body, traces, batch)
             receipt = await self._send(body, export.signal)
-        self._metrics.acknowledged(row.spans, receipt)
+        self._metrics.acknowledged(spans, receipt)
         return receipt
 
     async def refused(self, refusal: RefusedError) -> None:
@@ -58,14 +58,16 @@ class Ingest:
         if refusal.cause in LOSSES:
             await self._store.note_loss(LOSSES[refusal.cause])
 
-    def _read(self, export: Export) -> tuple[bytes, Traces, rows.Row, Receipt]:
+    def _read(self, export: Export) -> tuple[bytes, Traces, rows.Row, int, Receipt]:
         if self._send:
             export = Export(as_protobuf(export), signal=export.signal)
         labels, observer = self._observing
         batches, receipt = exports.decode(export)
         traces = observer.observe(batches)
         row = rows.pack(traces, labels)
-        return export.body, traces, row._replace(replies=rows.reply_keys(traces)) if self._send else row, receipt
+        row = row._replace(replies=rows.reply_keys(traces)) if self._send else row
+        spans = sum(len(batch.spans) for batch in batches) if export.signal == exports.TRACES else 0
+        return export.body, traces, row, spans, receipt
 
     def _stamp(self, body: bytes, traces: Traces, batch: int) -> bytes:
         try:

@@ -17,6 +17,7 @@ from otelcost.core.verdict import Verdict
 from otelcost.dialects.observer import Observer
 from otelcost.ledger import rows
 from otelcost.ledger.writer import LedgerWriter
+from otelcost.live.agent_settings import with_telemetry
 from otelcost.live.child import Child, running
 from otelcost.live.follower import Follower
 from otelcost.live.private_receiver import PrivateReceiver
@@ -53,7 +54,8 @@ def meter(command: Sequence[str], folder: Path, analysis: Analysis, with_page: b
         record([])  # a program that sends nothing has not given bad input
         follower = stack.enter_context(closing(Follower(ledger)))
         receiver = stack.enter_context(PrivateReceiver(record))
-        environment = os.environ | receiver.environment() | _for_agent(command[0], receiver.endpoint)
+        command, settings = with_telemetry(command, receiver.endpoint)
+        environment = os.environ | receiver.environment() | settings
         child = stack.enter_context(running(command, environment, stoppable=analysis.limit is not None))
         code = _supervise(child, follower, analysis)
         doubts = [Doubt(PROGRAM_STOPPED)] if code is None or child.was_killed else []
@@ -63,24 +65,6 @@ def meter(command: Sequence[str], folder: Path, analysis: Analysis, with_page: b
     whole = replace(analysis, problems=receiver.problems, doubts=doubts, halt=halt)
     report, page = whole.page(ledger) if with_page else (whole.report(ledger), None)
     return Metered(gates.EXIT_GATE_FAILED if code is None else code, spans, report, page)
-
-
-def _for_agent(program: str, endpoint: str) -> dict[str, str]:
-    """Coding agents send nothing until they are asked to."""
-    return {
-        "claude": {
-            "CLAUDE_CODE_ENABLE_TELEMETRY": "1",
-            "OTEL_LOGS_EXPORTER": "otlp",
-            "OTEL_LOGS_EXPORT_INTERVAL": "100",
-            "OTEL_EXPORTER_OTLP_PROTOCOL": os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL") or "http/protobuf",
-        },
-        "gemini": {
-            "GEMINI_TELEMETRY_ENABLED": "true",
-            "GEMINI_TELEMETRY_TARGET": "local",
-            "GEMINI_TELEMETRY_OTLP_ENDPOINT": endpoint,
-            "GEMINI_TELEMETRY_LOG_PROMPTS": "false",
-        },
-    }.get(Path(program).name, {})
 
 
 def _supervise(child: Child, follower: Follower, analysis: Analysis) -> int | None:

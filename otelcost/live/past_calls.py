@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from itertools import chain
 
 from otelcost.accounting.duplicates import is_proof
+from otelcost.accounting.lookalikes import SLACK
+from otelcost.accounting.merge import is_counted
 from otelcost.accounting.neighbours import Neighbours
 from otelcost.accounting.overlaps import LONGEST_STREAM, MAY_MATCH_BY_TIME, STREAM
 from otelcost.core import traits
@@ -13,7 +15,7 @@ from otelcost.core.usage import Usage
 from otelcost.ledger.rows import LATEST_TIME
 
 _LATEST = LATEST_TIME // 4  # so that sums of times fit too
-_IRREGULAR = MAY_MATCH_BY_TIME | STREAM  # these may join calls of any size
+_IRREGULAR = MAY_MATCH_BY_TIME | STREAM | traits.INPUT_IN_DOUBT  # these may join calls of any size
 
 _TABLES = """
 PRAGMA journal_mode = OFF;
@@ -23,6 +25,8 @@ CREATE TABLE calls (
     lane INTEGER, end, start, trace, input, traits, model, request_model, reply,
     PRIMARY KEY (lane, end, start, trace, input)
 ) WITHOUT ROWID;
+CREATE TABLE likes (input, output, start, trace, PRIMARY KEY (input, output, start, trace)) WITHOUT ROWID;
+CREATE TABLE asked_likes (input, output, start, end);
 CREATE TABLE asked_ids (id);
 CREATE TABLE asked_times (resource, scope, start, end, input);
 """
@@ -34,11 +38,22 @@ FROM asked_times asked
         AND old.end BETWEEN asked.start - waits AND asked.end + longest
 WHERE asked.input IS NULL OR asked.input = old.input OR traits & {_IRREGULAR}
 """
+# The like calls on either side of each, which are all that decide whether one may be a copy.
+_ALIKE = f"""
+SELECT (
+    SELECT trace FROM likes old WHERE (old.input, old.output) = (asked.input, asked.output)
+        AND old.start BETWEEN asked.start - {LONGEST_STREAM} AND asked.start ORDER BY old.start DESC LIMIT 1
+), (
+    SELECT trace FROM likes old WHERE (old.input, old.output) = (asked.input, asked.output)
+        AND old.start BETWEEN asked.start AND asked.end + {SLACK} ORDER BY old.start LIMIT 1
+) FROM asked_likes asked
+"""
 
 
 class PastCalls:
     def __init__(self) -> None:
         self.is_empty = True
+        self._has_nameless = False
         self._resources: set[int] = set()
         self._gateways: set[int] = set()
         self._db = sqlite3.connect("", check_same_thread=False)
@@ -49,7 +64,7 @@ class PastCalls:
 
     def add(self, calls: Iterable[Call]) -> None:
         self.is_empty = False
-        replies = []
+        replies, likes = [], []
         lanes: dict[tuple[int, str, int], list[Call]] = {}
         for call in calls:
             claim = call.claim
@@ -57,10 +72,13 @@ class PastCalls:
             self._resources.add(claim.resource)
             if claim.traits & traits.GATEWAY:
                 self._gateways.add(claim.resource)
-            if claim.response_id and is_proof(claim.response_id):
-                replies.append((claim.response_id, claim.usage.input, claim.scope, call.trace_id))
+            likes.append((claim.usage.input, claim.usage.output, min(call.start, _LATEST), call.trace_id))
+            self._has_nameless = self._has_nameless or not is_proof(claim.response_id)
+            for response_id in filter(is_proof, call.response_ids()):
+                replies.append((response_id, claim.usage.input, claim.scope, call.trace_id))
         with self._db as db:
             db.executemany("INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?)", replies)
+            db.executemany("INSERT OR IGNORE INTO likes VALUES (?, ?, ?, ?)", likes)
             for key, some in lanes.items():
                 (lane,) = db.execute(
                     "INSERT INTO lanes VALUES (NULL, ?, ?, ?, ?) "
@@ -88,9 +106,12 @@ class PastCalls:
                 "SELECT trace FROM asked_ids asked CROSS JOIN replies ON replies.id = asked.id"
             ).fetchall()
             overlapping = db.execute(_OVERLAPPING).fetchall()
+            db.executemany("INSERT INTO asked_likes VALUES (?, ?, ?, ?)", self._likenesses(calls))
+            alike = db.execute(_ALIKE).fetchall()
+            db.execute("DELETE FROM asked_likes")
             db.execute("DELETE FROM asked_ids")
             db.execute("DELETE FROM asked_times")
-        found: set[str] = set(chain.from_iterable(by_id))
+        found: set[str] = set(filter(None, chain(*by_id, *alike)))
         new: Neighbours[int] = Neighbours()
         for at, call in enumerate(calls if overlapping else ()):
             new.put(at, call)
@@ -101,6 +122,13 @@ class PastCalls:
             if trace_id not in found and new.near(Call(trace_id, "", start, end, claim)):
                 found.add(trace_id)
         return found
+
+    def _likenesses(self, calls: list[Call]) -> list[tuple[int, int, int, int]]:
+        return [
+            (call.claim.usage.input, call.claim.usage.output, call.start, call.end)
+            for call in calls
+            if is_counted(call.claim) and (self._has_nameless or not is_proof(call.claim.response_id))
+        ]
 
 
 def _waits(claim: Claim) -> int:

@@ -27,8 +27,8 @@ class PrivateReceiver:
     """Takes OTLP over gRPC and HTTP on one free loopback port, for the length of a `with` block.
 
     `on_batches` is called on another thread, for one request at a time, and before the request is
-    acknowledged: when a child has flushed its spans and exited, they have all been seen. Logs give
-    only their usage, and metrics are dropped. `problems` lists spans that were sent and could not be taken.
+    acknowledged: when a child has flushed its spans and exited, they have all been seen. Logs and
+    metrics give only their usage. `problems` lists spans that were sent and could not be taken.
     """
 
     def __init__(self, on_batches: Callable[[list[Batch]], object]) -> None:

@@ -13,6 +13,7 @@ from otelcost.core.doubts import LOST_SPANS, Doubt
 from otelcost.core.money import DOLLAR, Money
 from otelcost.core.observations import Call, SpanKey, Traces
 from otelcost.core.records import ID_MARK
+from otelcost.core.token_metrics import without_metrics
 from otelcost.live import stamp_attributes as names
 from otelcost.live.follower import Follower
 from otelcost.live.stamp_attributes import Stamp
@@ -69,14 +70,17 @@ class _Book:
     awaiting: dict[str, set[Doubt]] = field(default_factory=dict)  # the traces whose wrappers claim more than has come
 
     def enter(self, traces: Traces, change: Change, pricer: Pricer) -> None:
-        keys = ((trace_id, seen.span_id) for trace_id, observations in traces.items() for seen in observations)
+        keys = ((trace_id, seen.span_id) for trace_id, spans in without_metrics(traces).items() for seen in spans)
         new = {key: _UNSTAMPED for key in keys if key not in self.stamps and key[1][:1] not in ("", ID_MARK)}
         last_of_trace = {key[0]: key for key in new}
         corrections: dict[SpanKey, Money] = {}
 
-        def correct(spans: list[SpanKey], amount: Money) -> None:
+        def near(spans: list[SpanKey]) -> SpanKey | None:
             places = [key for key in spans if key in new] + [last_of_trace.get(key[0]) for key in spans]
-            if amount and (place := next(filter(None, places), None) or next(reversed(new), None)):
+            return next(filter(None, places), None) or next(reversed(new), None)
+
+        def correct(spans: list[SpanKey], amount: Money) -> None:
+            if amount and (place := near(spans)):
                 corrections[place] = corrections.get(place, 0) + amount
 
         earlier, gone = _predecessors(change)
@@ -95,6 +99,12 @@ class _Book:
                 new[place] = _stamp(call, pricer, self.prepaid.get(call.trace_id))
             else:
                 correct(spans, (pricer.cost(call) or 0) - sum(paid))
+                if (
+                    _is_open(call, pricer)
+                    and not any(_is_open(each, pricer) for each in before)
+                    and (place := near(spans))
+                ):
+                    new[place] = new[place] | {names.COMPLETE: False}
 
         for doubt in change.settled:
             self.awaiting.get(doubt.trace_id, set()).discard(doubt)
@@ -112,6 +122,11 @@ class _Book:
                 cost = float(new[place].get(names.COST, 0)) + amount / DOLLAR
                 new[place] = new[place] | {names.COST: cost, names.CORRECTION: amount / DOLLAR}
         self.stamps |= new
+
+
+def _is_open(call: Call, pricer: Pricer) -> bool:
+    """Whether it may cost more than its stamps come to."""
+    return not add_up([call], pricer.tariff(call)).is_complete
 
 
 def _predecessors(change: Change) -> tuple[list[list[Call]], list[Call]]:

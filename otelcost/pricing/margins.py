@@ -14,6 +14,7 @@ from otelcost.core import traits
 from otelcost.core.money import Money
 from otelcost.core.observations import Claim
 from otelcost.core.units import PARTS, UNIT, UNITS, Unit, Unrated
+from otelcost.core.usage import Usage
 from otelcost.pricing.formula import Card
 
 LEAST_CACHED = 1024  # no provider caches a shorter prompt unasked
@@ -43,9 +44,16 @@ class Why(StrEnum):
     DECLINED = "refusal"
     RUNNING_TOTAL = "running_total"
     QUOTED = "possible_copy"
+    LOOKALIKE = "lookalike"
+    UNPROVEN_COST = "unproven_cost"
 
 
-_MAY_BE_FREE = {traits.DECLINED: Why.DECLINED, traits.QUOTED: Why.QUOTED, traits.RUNNING_TOTAL: Why.RUNNING_TOTAL}
+_MAY_BE_FREE = {
+    traits.DECLINED: Why.DECLINED,
+    traits.QUOTED: Why.QUOTED,
+    traits.RUNNING_TOTAL: Why.RUNNING_TOTAL,
+    traits.LOOKALIKE: Why.LOOKALIKE,
+}
 _UNBOUNDED = {
     traits.GUESSED: Why.GUESSED,
     traits.HIDDEN_USAGE: Why.HIDDEN,
@@ -59,6 +67,13 @@ class Margin(Struct, frozen=True):
     card: Card | None = None  # None when nothing bounds it
     is_below: bool = False
     unit: str = ""  # the one that it is about, if any
+    of_reported: bool = False  # its size is the distance from the card's cost to the reported one
+
+    def size(self, usage: Usage, amount: Money) -> Money | None:
+        """For calls with this usage and this cost."""
+        if self.card is None:
+            return None
+        return abs(amount - self.card.cost(usage)) if self.of_reported else self.card.cost(usage)
 
 
 def of_counts(claim: Claim) -> Iterator[Margin]:
@@ -66,6 +81,18 @@ def of_counts(claim: Claim) -> Iterator[Margin]:
     yield from (Margin(why) for trait, why in _UNBOUNDED.items() if claim.traits & trait)
     if claim.unread:
         yield Margin(Why.UNREAD)
+
+
+def of_reported(claim: Claim, card: Card | None, against_rates: int) -> Iterator[Margin]:
+    """For a cost on the span. `against_rates` is the sign of an unproven one less the card's."""
+    if why := _why_free(claim.traits & ~traits.DECLINED):
+        yield Margin(why, _only({}), True, of_reported=True)
+    if card and against_rates and not (why and against_rates > 0):
+        yield Margin(Why.UNPROVEN_COST, card, against_rates > 0, of_reported=True)
+
+
+def _why_free(found: int) -> Why | None:
+    return next((why for trait, why in _MAY_BE_FREE.items() if found & trait), None)
 
 
 def of_rates(claim: Claim, card: Card, may_be_regional: bool) -> Iterator[Margin]:
@@ -102,7 +129,7 @@ def of_rates(claim: Claim, card: Card, may_be_regional: bool) -> Iterator[Margin
 
 def _below(claim: Claim, card: Card, used: list[Unit]) -> Iterator[Margin]:
     prices = card.prices
-    if why := next((why for trait, why in _MAY_BE_FREE.items() if claim.traits & trait), None):
+    if why := _why_free(claim.traits):
         yield Margin(why, card, True)
         return
     for unit in used:

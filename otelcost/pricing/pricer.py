@@ -9,7 +9,8 @@ from msgspec.structs import astuple, replace
 
 from otelcost.core import traits
 from otelcost.core.memo import Memo
-from otelcost.core.money import Money, from_reported
+from otelcost.core.model_names import is_a_release_of
+from otelcost.core.money import DOLLAR, Money, from_reported
 from otelcost.core.observations import Call, Claim
 from otelcost.core.teaching import IGNORE, own_scope, teaching_for
 from otelcost.core.times import DAY, is_dated
@@ -110,13 +111,14 @@ class _Rating(NamedTuple):
     is_flat: bool = False
 
 
-_NAMES_EMITTER = traits.CACHE_DOUBTS | traits.OMITS_THOUGHTS | traits.GUESSED | traits.SIGN
+_NAMES_EMITTER = traits.CACHE_DOUBTS | traits.OMITS_THOUGHTS | traits.GUESSED | traits.SIGN | traits.COST_UNPROVEN
 _RELEVANT = (
     (traits.SUM | traits.EMBEDDING | traits.FAILED | traits.INTERRUPTED | traits.NO_USAGE | traits.BAD_COUNT)
     | (traits.HIDDEN_USAGE | traits.ANY_COST | traits.STREAM_REQUEST | traits.UNSURE | traits.OUTPUT_INFLATED)
     | _NAMES_EMITTER
 )
 _NO_COUNTS = (Reason.BAD_COUNT, Reason.NO_INPUT, Reason.NO_OUTPUT, Reason.INTERRUPTED)
+_ROUNDING = DOLLAR // 10**6  # libraries round their figures
 _NOTHING_RARE = astuple(NO_COUNTS)[COMMON:]
 
 
@@ -127,7 +129,7 @@ class Pricer:
         self._catalog = rates.catalog
         self.teachings = rates.teachings
         self._schedules: Memo[tuple[str, str, str, str, int, str, tuple[str, ...]], _Schedule] = Memo(
-            lambda kind: self._schedule(*kind[:3], kind[4]), limit=1 << 16
+            lambda kind: self._schedule(kind[0] or kind[1], *kind[1:3], kind[4]), limit=1 << 16
         )
 
     def tariff(self, call: Call) -> Tariff:
@@ -147,7 +149,14 @@ class Pricer:
             case = case, is_dated(start) and (bisect_right(starts, start), bisect_right(hours, start % DAY))
         found = tariffs.get(case)
         if found is None:
-            found = tariffs[case] = self._tariff(claim, call.start if is_dated(call.start) else 0, match)
+            found = tariffs[case] = self._tariff(claim, call.start, match)
+        if claim.traits & traits.COST_UNPROVEN and found.card:
+            difference = from_reported(claim.cost) - found.card.cost(usage)
+            if abs(difference) > _ROUNDING:
+                side = 1 if difference > 0 else -1
+                found = tariffs.get((side, case, None)) or tariffs.setdefault(
+                    (side, case, None), self._tariff(claim, call.start, match, side)
+                )
         return found
 
     def cost(self, call: Call) -> Money | None:
@@ -159,6 +168,13 @@ class Pricer:
 
     def match(self, model: str, request_model: str = "", provider: str = "") -> Match | None:
         """The declared entry that covers a model, else what the catalogue has for it, if one is in use."""
+        found = self._match(model, request_model, provider)
+        if not (found and found.entry.name) and is_a_release_of(model, request_model):
+            requested = self._match(request_model, request_model, provider)
+            return requested if requested and requested.entry.name else found
+        return found
+
+    def _match(self, model: str, request_model: str, provider: str) -> Match | None:
         declared = self._matcher.find(model, request_model, provider)
         if declared or not model or not self._catalog:
             return declared
@@ -172,10 +188,13 @@ class Pricer:
         sizes |= {margins.LEAST_CACHED - 1, margins.LEAST_CACHED // 2 - 1} if found & traits.CACHE_DOUBTS else set()
         return _Schedule(match, [rate.start for rate in rates if rate.start], hours, sorted(sizes), {})
 
-    def _tariff(self, claim: Claim, start: int, match: Match | None) -> Tariff:
+    def _tariff(self, claim: Claim, start: int, match: Match | None, against_rates: int = 0) -> Tariff:
+        start = start if is_dated(start) else 0
         taught = teaching_for(claim.scope, self.teachings)
         unread = tuple(key for key in claim.unread if (key, IGNORE) not in taught.units)
-        claim = replace(claim, traits=claim.traits & ~taught.settles, unread=unread)
+        claim = replace(
+            claim, model=claim.model or claim.request_model, traits=claim.traits & ~taught.settles, unread=unread
+        )
         found = claim.traits & _RELEVANT
         if found & traits.FAILED:
             return Tariff(claim.model, claim.provider, CostClass.FAILED, traits.FAILED)
@@ -197,7 +216,10 @@ class Pricer:
             doubts += margins.of_rates(
                 claim, rating.card, bool(match.dropped_region) and match.entry.source != DECLARED
             )
-        if cost_class is CostClass.DERIVED or (cost_class is CostClass.REPORTED and not found & traits.COST_BILLED):
+        if cost_class is CostClass.REPORTED:
+            doubts += margins.of_reported(claim, rating.card, against_rates if found & traits.COST_UNPROVEN else 0)
+        is_charge = found & (traits.COST_BILLED | traits.COST_UNPROVEN) == traits.COST_BILLED
+        if cost_class is CostClass.DERIVED or (cost_class is CostClass.REPORTED and not is_charge):
             doubts += margins.of_counts(claim) if not rating.card or any(rating.card.unit_prices) else ()
         return Tariff(
             claim.model,

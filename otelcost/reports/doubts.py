@@ -92,11 +92,11 @@ _MARGINS = {
     ),
     Why.WRITES_OMITTED: (
         "{calls} may have written to a cache, which costs more and which the spans of {scope} do not show",
-        "Record gen_ai.usage.cache_write.input_tokens, or set `caching: false` for that emitter.",
+        "Record the cache writes, even as 0, or set `caching: false` or `omits_zeros: true` for that emitter.",
     ),
     Why.INPUT_OMITTED: (
-        "{calls} from {scope} with no cache counts, though this provider leaves cached tokens out of its input count",
-        "Record the cache counts, even as 0, or set `caching: false` for that emitter.",
+        "{calls} from {scope} with a cache count missing, though this provider leaves the cache out of its input count",
+        "Record the cache counts, even as 0, or set `caching: false` or `omits_zeros: true` for that emitter.",
     ),
     Why.CACHE_UNPLACED: (
         "{calls} from {scope} whose input count may leave out the cache counts beside it",
@@ -123,6 +123,14 @@ _MARGINS = {
     Why.QUOTED: (
         "{calls} known only from a reply on a span that is no model call, which may have passed it on",
         "Instrument the model client.",
+    ),
+    Why.LOOKALIKE: (
+        "{calls} with no response id, at the time of another with the same counts, of which it may be a copy",
+        "Record gen_ai.response.id, which tells calls apart.",
+    ),
+    Why.UNPROVEN_COST: (
+        "{calls} whose cost from {scope} differs from the rates, though this provider returns no charge",
+        "Set `costs_are_charges` for that emitter.",
     ),
 }
 
@@ -168,6 +176,10 @@ _MISSING_CALLS = {
         "or many parents are absent ({trace_ids}).",
         "Include every file of the run, and check the exporter for dropped spans.",
     ),
+    kinds.METRICS_SHOW_MORE: (
+        "Token metrics hold more tokens than the recorded calls do ({meters}), so calls are missing.",
+        "Send that program's traces or logs too, unsampled, and for the whole time that its metrics cover.",
+    ),
     kinds.SAMPLED: ("The traces were sampled, so some calls were never recorded.", "Count costs before the sampler."),
     kinds.UNREAD_FILE: (
         "{files} that may hold spend could not be read as traces ({sources}).",
@@ -204,16 +216,16 @@ def _unpriced(lines: Mapping[Tariff, Sum]) -> Iterator[Gap]:
 
 def margins_in(tariff: Tariff, line: Sum) -> Iterator[Margin]:
     """Those that come to something on this line."""
-    return (margin for margin in tariff.margins if margin.card is None or margin.card.cost(line.usage))
+    return (margin for margin in tariff.margins if margin.size(line.usage, line.amount) != 0)
 
 
 def _margins(lines: Mapping[Tariff, Sum]) -> Iterator[Gap]:
-    alike: dict[tuple[Why, str, str, str], list[tuple[Tariff, Margin, Sum]]] = defaultdict(list)
+    alike: dict[tuple[Why, str, str, str, bool], list[tuple[Tariff, Margin, Sum]]] = defaultdict(list)
     for tariff, line in lines.items():
         for margin in margins_in(tariff, line):
-            alike[margin.why, tariff.model, tariff.rate, margin.unit].append((tariff, margin, line))
-    for (why, model, rate, unit), found in sorted(alike.items()):
-        tariffs, margins, _ = zip(*found, strict=True)
+            alike[margin.why, tariff.model, tariff.rate, margin.unit, margin.is_below].append((tariff, margin, line))
+    for (why, model, rate, unit, is_below), found in sorted(alike.items()):
+        tariffs = [tariff for tariff, _, _ in found]
         # One line can have the same margin on several units.
         together = total_of({tariff: line for tariff, _, line in found}.values())
         details = {
@@ -229,13 +241,13 @@ def _margins(lines: Mapping[Tariff, Sum]) -> Iterator[Gap]:
             noun = UNIT[unit].noun
             number = own_counts(together.usage)[unit] or getattr(together.usage, unit)
             details |= {"unit": unit, "noun": noun, "key": UNIT[unit].key, "tokens": count(number, noun)}
-        sizes = [margin.card.cost(line.usage) if margin.card else None for _, margin, line in found]
+        sizes = [margin.size(line.usage, line.amount) for _, margin, line in found]
         what, fix = (words.format(**details) for words in _MARGINS[why])
         yield Gap(
             kind=why.value,
             model=model or None,
             calls=together.calls,
-            direction="down" if margins[0].is_below else "up",
+            direction="down" if is_below else "up",
             usd=None if None in sizes else to_usd(sum(filter(None, sizes))),
             message=_about(model, what),
             fix=fix,
@@ -267,8 +279,15 @@ def _missing_calls(doubts: Iterable[Doubt]) -> Iterator[Gap]:
             cases=count(len(sources), "case"),
             files=count(len(sources), "file"),
             sources=listed(sources, 2),
+            meters=listed({each.rpartition(" ")[2].rstrip(")") for each in sources}, 2),
         )
-        scope = "traces" if kind == kinds.LOST_SPANS else "time" if kind == kinds.SAMPLED else "input"
+        scope = (
+            "traces"
+            if kind == kinds.LOST_SPANS
+            else "time"
+            if kind in (kinds.SAMPLED, kinds.METRICS_SHOW_MORE)
+            else "input"
+        )
         yield Gap(kind=kind, scope=scope, message=message, fix=fix)  # type: ignore[arg-type]
 
 

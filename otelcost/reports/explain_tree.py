@@ -7,7 +7,7 @@ from typing import Any
 
 from otelcost.accounting.bill import Bill
 from otelcost.accounting.tally import NOTHING, UNBOUNDED, Sum, add_up, total_of
-from otelcost.accounting.traces import calls_in_trace
+from otelcost.accounting.traces import PART_MARK, calls_in_trace
 from otelcost.accounting.tree import Tree, build_tree, cut_cycles
 from otelcost.core import traits
 from otelcost.core.money import to_usd
@@ -46,6 +46,12 @@ def explain_trace(
             if each.trace_id == trace_id:
                 into = SpanRef(trace_id=call.trace_id, span_id=call.span_id)
                 merged[each.span_id] = {"verdict": "merged", "why": f"it {each.evidence}", "merged_into": into}
+
+    for span_id, call in counted.items():
+        if span_id not in tree:  # one of several calls that a span's reply lists
+            tree[span_id] = Observation(
+                span_id, span_id.rpartition(PART_MARK)[0], "(in its reply)", call.start, call.end
+            )
 
     order = _parents_first(tree)
     sums = {span_id: add_up([call], pricer.tariff(call)) for span_id, call in counted.items()}
@@ -94,7 +100,7 @@ def _verdict(
 ) -> Fields:
     if call:
         tariff = pricer.tariff(call)
-        model = call.claim.model or None
+        model = tariff.model or None
         if tariff.cost_class is CostClass.FAILED:
             return {"model": model, "verdict": "failed", "why": "the request was refused, so it was not billed"}
         return {"model": model, "verdict": "counted", "why": _why_counted(call), "pricing": _pricing(call, tariff)}

@@ -18,10 +18,12 @@ from otelcost.reports.doubts import margins_in
 _PLAIN_KEY = re.compile(r"[A-Za-z][\w./-]*", re.ASCII)
 _YAML_WORDS = ("yes", "no", "true", "false", "on", "off", "null")
 _IF_SO = "  # only if that is so"
+_NO_CACHE = "caching: false" + _IF_SO
 _SETTLED_BY: dict[object, str] = {
-    Why.WRITES_OMITTED: "caching: false" + _IF_SO,
-    Why.INPUT_OMITTED: "caching: false" + _IF_SO,
+    Why.WRITES_OMITTED: _NO_CACHE,
+    Why.INPUT_OMITTED: _NO_CACHE,
     Why.CACHE_UNPLACED: "input_includes_cache: TRUE_OR_FALSE",
+    Why.UNPROVEN_COST: "costs_are_charges: TRUE_OR_FALSE",
     Why.THOUGHTS_OMITTED: "output_includes_reasoning: true" + _IF_SO,
     Why.GUESSED: "streams: false" + _IF_SO,
     Reason.AGENT_ONLY: "model_calls: false" + _IF_SO,
@@ -62,6 +64,8 @@ def _emitter_lines(tally: Tally) -> list[str]:
     for tariff, line in tally.lines.items():
         whys = [margin.why for margin in margins_in(tariff, line)]
         if keys := {_SETTLED_BY[why] for why in (*whys, tariff.reason) if why in _SETTLED_BY}:
+            if _NO_CACHE in keys and line.usage.cache_read + line.usage.cache_write:
+                keys ^= {_NO_CACHE, "omits_zeros: true" + _IF_SO}
             questions[tariff.scope or "*"] |= keys
         if Why.UNREAD in whys or (tariff.cost_class is CostClass.UNPRICED and tariff.reason is Reason.UNREAD_USAGE):
             unread[tariff.scope or "*"].update(tariff.unread)

@@ -19,19 +19,34 @@ from tests.support.spans import T0, read_spans
 
 NO_USAGE = traits.NO_USAGE
 KINDS = [0] * 6 + [traits.SUM] * 3 + [traits.SUM | traits.RUNNING_TOTAL, traits.SUM | traits.OUTER, traits.GUESSED]
-KINDS += [traits.STREAM_LOG, traits.MADE_UP_ID]
+KINDS += [traits.STREAM_LOG, traits.MADE_UP_ID, traits.EMBEDDING, traits.RUNNING_TOTAL, traits.INPUT_IN_DOUBT]
+KINDS += [
+    traits.CONVENTION_UNKNOWN | traits.CACHE_UNPLACED,
+    traits.SHOWS_CACHE_APART,
+    traits.NO_READ_COUNT,
+    traits.SUM | traits.QUOTED,
+]
 BLIND_KINDS = [0, 0, traits.UNSURE, traits.FAILED, traits.REPLIED, traits.INTERRUPTED, traits.STREAM_REQUEST]
 
 
 def any_claim(draw):
-    counts = draw.choice([(), (), (100, 10), (100, 10), (100, 20), (200, 20), (300, 30), (900, 90)])
+    counts = draw.choice([(), (), (100, 10), (100, 10), (100, 20), (200, 20), (200, 10, 100), (300, 30), (900, 90)])
     found = draw.choice(KINDS) if counts else NO_USAGE | draw.choice(BLIND_KINDS)
+    found &= ~traits.NO_READ_COUNT if counts[2:] else -1
     found |= traits.GATEWAY if draw.random() < 0.1 else 0
     if not counts and draw.random() < 0.3:
-        return sign(draw.choice("ab"), 1, draw.choice([traits.AGENT_SIGN, traits.ENDPOINT_SIGN]), None)
+        return sign(
+            draw.choice("ab"),
+            1,
+            draw.choice([traits.AGENT_SIGN, traits.ENDPOINT_SIGN, traits.AGENT_SIGN | traits.TOOL_LOOP]),
+            None,
+        )
     scope = draw.choice("abc") + " (outer)" * bool(found & traits.OUTER)
     model, reply = draw.choice(["big", "big", "big", "small", ""]), draw.choice(["", "", "", "a" * 9, "b" * 9])
-    return Claim(scope, draw.choice([1, 1, 1, 2]), found, model, model, usage=Usage(*counts), response_id=reply)
+    parts = (Usage(100, 10), Usage(200, 20)) if found & traits.QUOTED else ()
+    return Claim(
+        scope, draw.choice([1, 1, 1, 2]), found, model, model, usage=Usage(*counts), response_id=reply, parts=parts
+    )
 
 
 def tangle(draw):
@@ -45,6 +60,7 @@ def tangle(draw):
         seen.claim = any_claim(draw) if draw.random() < 0.75 else None
         seen.is_tool = not seen.claim and draw.random() < 0.4
         seen.labels = {"user": draw.choice("uv")} if draw.random() < 0.2 else None
+        seen.idle_model = "" if seen.claim else draw.choice(["", "", "big", "small"])
         seen.threshold = int(draw.random() < 0.01)
         spans.append((trace_id, seen))
     trace_id, seen = draw.choice(spans)  # it is sent again, and may have changed

@@ -1,7 +1,7 @@
 import pickle
 import random
 from collections import Counter
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import genai_prices
@@ -179,6 +179,14 @@ def test_the_formula_agrees_with_genai_prices():
 
         one = call(name, provider=MAIN_HOSTS[host.id], tier=tier, at=at.isoformat(), **counts)
         ours = outcome(priced_by, one)
+        # Before the catalogue's first price for a tier, they charge the standard one and we that first price.
+        starts = [
+            getattr(each.constraint, "start_date", date.min)
+            for each in model.price_variants or ()
+            if each.when == context
+        ]
+        if starts and ours is not Reason.NO_TIER_RATE:
+            at = max(at, datetime.combine(min(starts), at.timetz()))
         theirs = genai_prices.calc_price(
             genai_prices.Usage(**{THEIR_NAMES[key]: number for key, number in counts.items()}),
             name,

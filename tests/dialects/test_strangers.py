@@ -14,7 +14,8 @@ CONFIG = {
     "models": RATES["models"]
     | {GEMINI: {"input_per_million": 1, "output_per_million": 10, "cache_read_per_million": 0.1}}
 }
-READ = "gen_ai.usage.cache_read.input_tokens"
+READ, WRITE = "gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_write.input_tokens"
+UNCACHED = {READ: 0, WRITE: 0}
 USAGE = {"prompt_tokens": 2000, "completion_tokens": 100, "prompt_tokens_details": {"cached_tokens": 1000}}
 REPLY = {"id": "chatcmpl-0123456789", "model": "gpt-4o", "usage": USAGE}
 
@@ -88,13 +89,13 @@ def test_the_tier_and_the_searches_come_from_the_reply():
 
 
 def test_a_compaction_is_billed_beside_the_counts():
-    more = {
-        READ: 0,
+    more = UNCACHED | {
         "anthropic.usage.compaction.input_tokens": 100_000,
         "anthropic.usage.compaction.output_tokens": 100,
     }
     steps = [{"type": "compaction", "input_tokens": 100_000, "output_tokens": 100}, {"type": "message"}]
-    usage = {"input_tokens": 1000, "output_tokens": 100, "cache_read_input_tokens": 0, "iterations": steps}
+    usage = {"input_tokens": 1000, "output_tokens": 100, "iterations": steps}
+    usage |= {"cache_read_input_tokens": 0, "cache_creation_input_tokens": 0}
     for given in (more, {"output.value": json.dumps({"usage": usage})}):
         assert bounds(chat(model=CLAUDE, more=given)) == exactly("0.306")
 
@@ -109,14 +110,14 @@ def test_an_absent_cache_count_is_unknown():
 def test_claudes_input_may_leave_out_the_cache():
     assert kinds(chat(300, model=CLAUDE)) == ["cached_input_omitted"]
     assert bounds(chat(300, model=CLAUDE), caching=False) == exactly("0.0024")
-    unplaced = chat(3000, model=CLAUDE, more={READ: 1000})
+    unplaced = chat(3000, model=CLAUDE, more={READ: 1000, WRITE: 0})
     within, beside = exactly("0.0078"), exactly("0.0108")
     assert bounds(unplaced) == (within[0], within[0], beside[0])
     assert (bounds(unplaced, input_includes_cache=True), bounds(unplaced, input_includes_cache=False)) == (
         within,
         beside,
     )
-    assert bounds(chat(300, model=CLAUDE, more={READ: 1000})) == exactly("0.0027")
+    assert bounds(chat(300, model=CLAUDE, more={READ: 1000, WRITE: 0})) == exactly("0.0027")
 
 
 def test_geminis_output_may_leave_out_the_thoughts():
@@ -185,9 +186,9 @@ def test_dropped_attributes_are_named_as_the_cause():
 
 
 def test_a_refusal_may_be_free_and_a_fallback_hides_an_attempt():
-    refused = chat(1000, 0, CLAUDE, more={READ: 0, "gen_ai.response.finish_reasons": ["refusal"]})
+    refused = chat(1000, 0, CLAUDE, more=UNCACHED | {"gen_ai.response.finish_reasons": ["refusal"]})
     assert bounds(refused) == (0, D("0.003"), D("0.003"))
-    assert kinds(chat(model="claude-opus-4-8", more={READ: 0, "gen_ai.response.model": CLAUDE})) == ["hidden_usage"]
+    assert kinds(chat(model="claude-opus-4-8", more=UNCACHED | {"gen_ai.response.model": CLAUDE})) == ["hidden_usage"]
 
 
 @pytest.mark.parametrize(
@@ -207,12 +208,120 @@ def test_a_client_and_its_gateway_are_one_call_with_no_link_between_them():
     proxied = {"metadata.user_api_key_request_route": "/v1/chat/completions"}
     gateway = chat(more=proxied, scope="litellm", service="proxy", trace=2, at=(0.1, 0.9))
     assert bounds(chat(), gateway) == exactly("0.003")
-    assert bounds(chat(), chat(trace=3, service="other", scope="b"), gateway) == exactly("0.006")
+    assert bounds(chat(), chat(trace=3, service="other", scope="b"), gateway)[1:] == exactly("0.006")[1:]
     assert bounds(chat(at=(5, 6)), gateway) == exactly("0.006")
 
 
 def test_usage_in_a_span_event_is_a_call():
     counts = {"gen_ai.request.model": "gpt-4o", "gen_ai.usage.input_tokens": 1000, "gen_ai.usage.output_tokens": 100}
     event = {"name": "gen_ai.client.inference.operation.details", "attributes": key_values(counts)}
-    assert bounds(span(events=[event, event])) == exactly("0.006")
+    assert bounds(span(events=[event, event]))[1:] == exactly("0.006")[1:]
     assert bounds(chat(events=[event])) == bounds(chat(None, None, events=[event])) == exactly("0.003")
+
+
+def test_usage_under_the_providers_names_in_an_event_takes_the_model_of_its_span():
+    counts = {"raw.usage.prompt_tokens": 2000, "raw.usage.completion_tokens": 100}
+    counts["raw.usage.prompt_tokens_details.cached_tokens"] = 1000
+    events = [{"name": "done", "attributes": key_values(counts)}]
+    assert bounds(chat(None, None, events=events)) == (0, D("0.004"), D("0.004"))
+
+
+@pytest.mark.parametrize("key", ["acme.usage", "acme.token_usage", "acme.response_metadata"])
+def test_a_usage_object_under_any_name_is_read(key):
+    held = json.dumps({"token_usage": USAGE} if "metadata" in key else USAGE)
+    assert bounds(chat(None, None, more={key: held})) == bounds(chat(2000, more={key: held})) == exactly("0.004")
+
+
+def test_a_second_name_for_a_count_that_was_read_is_no_doubt():
+    assert bounds(chat(more={"acme.usage.total_tokens": 1100, "acme.usage.prompt_tokens": 1000})) == exactly("0.003")
+    for more in ({"acme.usage.total_tokens": 1200}, {"acme.usage.compaction.input_tokens": 1000}):
+        assert kinds(chat(more=more)) == ["unknown_usage_attributes"]
+
+
+def test_a_cache_above_the_input_shows_the_convention_of_its_siblings():
+    telling = chat(300, model=CLAUDE, more={READ: 1000, WRITE: 0})
+    silent = chat(3000, model=CLAUDE, more={READ: 1000, WRITE: 0}, at=(2, 3))
+    assert bounds(telling, silent) == exactly("0.0135")
+    assert bounds(telling, chat(3000, model=CLAUDE, more={READ: 1000, WRITE: 0}, scope="other"))[2] > D("0.0105")
+
+
+def test_a_cache_count_that_a_sibling_has_is_zero_where_it_is_left_out():
+    first, second = chat(300, model=CLAUDE, more={WRITE: 1000}), chat(300, model=CLAUDE, more={READ: 1000}, at=(2, 3))
+    assert "cached_input_omitted" in kinds(second)
+    assert "omits_zeros: true" in report(second, config=CONFIG).suggested_config
+    assert bounds(second, omits_zeros=True) == exactly("0.0027")
+    assert bounds(first, second) == exactly("0.00885")
+
+
+def test_a_reply_with_only_cache_reads_says_nothing_of_claudes_writes():
+    assert kinds(chat(2000, model=CLAUDE, more={"output.value": json.dumps({"usage": USAGE})})) == [
+        "cache_writes_omitted"
+    ]
+
+
+def test_a_copy_that_leaves_out_the_cache_is_found_in_another_trace():
+    whole = chat(1300, model=CLAUDE, more={READ: 1000, WRITE: 0}, scope="com.anthropic.sdk.python", trace=2)
+    assert bounds(chat(300, model=CLAUDE), whole) == exactly("0.0027")
+    assert bounds(chat(300, 101, model=CLAUDE), whole)[2] is None
+
+
+def test_a_missing_model_comes_from_the_nearest_span_above():
+    root = agent(model="gpt-4o-mini")
+    inner = span(attributes={"gen_ai.operation.name": "chain", "gen_ai.request.model": "gpt-4o"}, parent=root)
+    between, step, claude = span(parent=inner), tool(parent=root), agent(model=CLAUDE)
+    assert bounds(root, inner, between, chat(model=None, parent=between)) == exactly("0.003")
+    assert kinds(root, step, chat(model=None, parent=step)) == ["no_model"]
+    assert bounds(root, chat(model=None, parent=root), chat(scope="client", trace=2)) == exactly("0.003")
+    assert kinds(claude, chat(300, model=None, parent=claude)) == ["cached_input_omitted"]
+
+
+@pytest.mark.parametrize(
+    ("served", "is_priced"),
+    [("gpt-4o-preview-05-20", True), ("gpt-4o-exp", True), ("gpt-4o-audio-preview", False), ("gpt-4.1", False)],
+)
+def test_the_request_model_prices_only_a_release_of_itself(served, is_priced):
+    assert report(chat(more={"gen_ai.response.model": served})).cost.complete is is_priced
+
+
+def test_like_calls_with_no_id_at_one_time_may_be_one():
+    either = (D("0.003"), D("0.006"), D("0.006"))
+    assert bounds(chat(), chat(trace=2)) == either
+    assert bounds(chat(at=(0, 2)), chat(id="chatcmpl-aaaaaaaa", service="gateway", trace=2, at=(0.1, 1))) == either
+    assert bounds(chat(id="chatcmpl-aaaaaaaa"), chat(id="chatcmpl-bbbbbbbb")) == exactly("0.006")
+    assert bounds(chat(), chat(at=(1, 2))) == exactly("0.006")
+    assert bounds(chat(), chat(1000, 200)) == exactly("0.007")
+
+
+def test_any_of_a_calls_ids_finds_its_copy():
+    gateway = chat(id="run-aaaaaaaaaa", scope="gateway", service="gateway")
+    upstream = chat(id="chatcmpl-bbbbbbbb", scope="client", service="gateway", parent=gateway)
+    assert bounds(gateway, upstream, chat(id="run-aaaaaaaaaa", trace=2, at=(60, 61))) == exactly("0.003")
+
+
+def test_a_span_too_short_for_a_request_is_a_record_of_the_call_before_it():
+    note = chat(operation=None, at=(1.004, 1.0041))
+    assert bounds(chat(), note) == bounds(note) == exactly("0.003")
+
+
+def test_a_cost_that_a_library_cannot_know_is_held_against_the_rates():
+    def costing(usd, **options):
+        return chat(more={"gen_ai.usage.cost": usd}, **{"scope": "app.instrumentation", **options})
+
+    assert bounds(costing(0.01)) == (D("0.003"), D("0.01"), D("0.01"))
+    assert bounds(costing(0.001)) == (D("0.001"), D("0.001"), D("0.003"))
+    assert bounds(costing(0.003)) == exactly("0.003")
+    assert bounds(costing(0.01, scope="app")) == bounds(costing(0.01, model="openai/gpt-4o")) == exactly("0.01")
+    for are_charges, usd in ((True, "0.01"), (False, "0.003")):
+        cost = report(costing(0.01), config=CONFIG | {"emitters": {"app.*": {"costs_are_charges": are_charges}}}).cost
+        assert (cost.low_usd, cost.total_usd, cost.high_usd) == exactly(usd)
+
+
+def test_an_embedding_is_not_an_agents_own_call():
+    root = agent()
+    embedding = chat(1000, None, "gpt-4o", operation="embeddings", parent=root)
+    assert kinds(root, embedding) == ["agent_without_calls"]
+    assert bounds(root, embedding, chat(parent=root)) == exactly("0.005")
+
+
+def test_model_calls_false_lifts_the_signs_and_keeps_the_calls():
+    assert bounds(agent(), chat(trace=2, at=(200, 201)), model_calls=False) == exactly("0.003")

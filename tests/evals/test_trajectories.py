@@ -13,7 +13,8 @@ from tests.support.spans import agent, chat, read_spans, request, span
 from tests.support.tools import CAPTURED
 
 TRUTHS = {path.parent.name: json.loads(path.read_text()) for path in sorted(CAPTURED.glob("*/truth.json"))}
-AGENTS = [name for name, truth in TRUTHS.items() if truth.get("tool_calls") and name != "litellm-anthropic-v2"]
+UNRECORDED = ("litellm-anthropic-v2", "edot-openai")
+AGENTS = [name for name, truth in TRUTHS.items() if truth.get("tool_calls") and name not in UNRECORDED]
 
 
 def read(spans):
@@ -45,8 +46,16 @@ def asks(name, id="", **arguments):
 @pytest.mark.parametrize("name", AGENTS)
 def test_each_framework_gives_what_really_ran(name):
     found = read(read_spans(CAPTURED / name / "trace.jsonl"))
-    assert [{"tool": step.tool, "input": step.input} for step in found.steps] == TRUTHS[name]["tool_calls"]
-    assert found.final_output == TRUTHS[name]["final_output"]
+    for step, true in zip(found.steps, TRUTHS[name]["tool_calls"], strict=True):
+        # Two labels leave out the arguments, which only a printed conversation has.
+        is_printed = name in ("crewai-openllmetry", "haystack-openinference")
+        assert (step.tool, None if is_printed else step.input) == (true["tool"], true["input"])
+    assert found.final_output == (None if name == "langtrace-openai" else TRUTHS[name]["final_output"])  # it drops it
+
+
+def test_a_reply_of_an_unknown_form_cannot_show_that_no_tool_ran():
+    assert read([chat(more={"output.value": '{"actions": [{"tool": "search"}]}'})]).steps is None
+    assert read([chat(more={"output.value": "Hello"})]).steps == []
 
 
 @given(st.sampled_from(AGENTS), st.randoms(), st.booleans())

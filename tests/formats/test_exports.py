@@ -4,9 +4,11 @@ import json
 
 import pytest
 
+import otelcost
 from benchmarks import exports
+from benchmarks.otlp import key_values
 from tests.support.formats import agent_run, analyze, decoded, totals
-from tests.support.spans import T0, chat, request
+from tests.support.spans import RATES, T0, chat, request
 from tests.support.tools import FIXTURES
 
 USAGE = {"gen_ai.request.model": "gpt-4o", "gen_ai.usage.input_tokens": 10, "gen_ai.usage.output_tokens": 1}
@@ -318,3 +320,41 @@ def test_langfuse_content_goes_back_to_its_attributes():
     metadata = {"attributes": {"gen_ai.operation.name": "execute_tool"}}
     attributes = decoded([observation(type="TOOL", input='{"q": 1}', metadata=metadata)])["x"][1]
     assert attributes.get("gen_ai.tool.call.arguments") == '{"q": 1}'
+
+
+def exported(tmp_path, document):
+    (tmp_path / "export.json").write_text(json.dumps(document))
+    return otelcost.analyze(tmp_path / "export.json", config=RATES, by="service")
+
+
+COUNTS = {"gen_ai.request.model": "gpt-4o", "gen_ai.usage.input_tokens": 1000, "gen_ai.usage.output_tokens": 100}
+
+
+def test_a_honeycomb_root_span_has_no_parent_key(tmp_path):
+    row = {"Timestamp": "2026-01-01T00:00:00Z", "trace.trace_id": "ab" * 16, "trace.span_id": "cd" * 8, "name": "chat"}
+    report = exported(tmp_path, [row | {"duration_ms": 12.5, "service.name": "shop"} | COUNTS])
+    assert (report.cost.calls, report.cost.complete, report.groups[0].key) == (1, True, {"service": "shop"})
+
+
+@pytest.mark.parametrize(("matched", "is_complete"), [(1, True), (3, False)])
+def test_a_tempo_search_may_list_fewer_spans_than_it_matched(tmp_path, matched, is_complete):
+    found = {"spanID": "cd" * 8, "startTimeUnixNano": str(T0), "durationNanos": "9", "attributes": key_values(COUNTS)}
+    span_set = {"spans": [found], "matched": matched}
+    cost = exported(tmp_path, {"traces": [{"traceID": "ab" * 16, "spanSet": span_set, "spanSets": [span_set]}]}).cost
+    assert (cost.calls, cost.complete) == (1, is_complete)
+
+
+@pytest.mark.parametrize(
+    ("document", "vendor"),
+    [
+        ([{"id": "1", "name": "ChatOpenAI", "run_type": "llm", "prompt_tokens": 9}] * 2, "LangSmith"),
+        ([[{"trace_id": 1, "span_id": 2, "name": "chat", "resource": "a", "meta": {}, "metrics": COUNTS}]], "Datadog"),
+        (
+            {"data": [{"attributes": {"span_id": "2", "service": "s", "resource_name": "a", "custom": COUNTS}}]},
+            "Datadog",
+        ),
+    ],
+)
+def test_another_tools_export_is_named_for_what_it_is(tmp_path, document, vendor):
+    report = exported(tmp_path, document)
+    assert ([each.message.partition("'")[0] for each in report.problems], report.cost.complete) == ([vendor], False)

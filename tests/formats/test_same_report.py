@@ -97,7 +97,12 @@ def test_a_real_trace_costs_the_same_in_other_formats(capture):
 
     expected = cost("OTLP JSON lines")
     assert cost("Collector protobuf") == cost("Zipkin v2") == expected
-    assert without_scope(cost("Console output")) == without_scope(expected)
+    if capture == "codex-traces":  # nothing that drops the scope is in reach of a Rust program
+        return
+    console = cost("Console output")
+    assert without_scope(console) == without_scope(expected)
+    assert console.low_usd <= expected.low_usd
+    assert console.high_usd is None or (expected.high_usd is not None and console.high_usd >= expected.high_usd)
 
 
 def without_scope(cost):

@@ -223,3 +223,24 @@ def test_a_worker_that_began_outside_the_run_is_pointed_out_once(faults):
         worker.join()
     [warning] = faults()
     assert "'early'" in warning
+
+
+COMPACTION = {"type": "compaction", "input_tokens": 50_000, "output_tokens": 500}
+
+
+@pytest.mark.parametrize("way", ANTHROPIC)
+@pytest.mark.parametrize(
+    ("more_usage", "doubts", "costs_more"),
+    [
+        ({"inference_geo": "us"}, ["regional_uplift"], False),
+        ({"iterations": [COMPACTION, {"type": "message"}]}, [], True),
+        ({"iterations": [COMPACTION | {"type": "fallback_message"}, {"type": "message"}]}, ["hidden_usage"], False),
+        ({"planning_tokens": 7}, ["unknown_usage_attributes"], False),
+    ],
+)
+def test_all_that_bears_on_anthropics_bill_is_recorded(provider, way, more_usage, doubts, costs_more):
+    provider.script(Reply(more_usage=more_usage))
+    with run() as done:
+        ask(provider, way)
+    assert ([doubt.kind for doubt in done.report.doubts], done.spent_usd > provider.bill) == (doubts, costs_more)
+    assert_equals_analyze(done)

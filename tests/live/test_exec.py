@@ -4,6 +4,7 @@ import pty
 import shlex
 import subprocess
 import sys
+import termios
 from pathlib import Path
 
 import psutil
@@ -114,3 +115,29 @@ def test_a_program_that_leaves_work_running_has_no_whole_total():
     result = run("--budget-usd", "1", *AS_JSON, "sh", "-c", script)
     psutil.Process(int(Path("pid").read_text())).kill()
     assert (result.returncode, saved()["cost"]["calls"], saved()["cost"]["complete"]) == (1, 1, False)
+
+
+def test_a_stopped_program_does_not_leave_the_terminal_raw():
+    master, terminal = pty.openpty()
+    before = termios.tcgetattr(terminal)
+    login = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
+    script = f"stty raw -echo; {shlex.join([*EXPORTING, 'http', '1'])}; sleep 600"
+    command = [
+        sys.executable,
+        "-c",
+        login,
+        *COMMAND,
+        "exec",
+        "--budget-usd",
+        "0.000001",
+        "-o",
+        "cost",
+        "sh",
+        "-c",
+        script,
+    ]
+    assert subprocess.run(command, stdin=terminal, timeout=120).returncode == 1
+    assert termios.tcgetattr(terminal) == before
+    assert b"\x1b[?1049l" in os.read(master, 4096)
+    os.close(master)
+    os.close(terminal)

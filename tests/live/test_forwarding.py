@@ -50,7 +50,12 @@ def test_stamps_sum_to_the_bill_and_leave_it_as_it_was(tmp_path, capture):
     (body,) = stamped(tmp_path / "a.db", read_spans(capture))
     report = otelcost.analyze(capture, config=CONFIG)
     assert dollars(body) == pytest.approx(float(report.cost.total_usd), rel=1e-12)
-    assert sum("class" in stamps(span) for span in spans_in(body)) == report.cost.calls + report.cost.failed_calls
+    calls = otelcost.analyze(capture, config=CONFIG, by="call").groups
+    further = sum("+" in each.key["call"] for each in calls)  # a span whose reply lists several has one class
+    assert (
+        sum("class" in stamps(span) for span in spans_in(body)) + further
+        == report.cost.calls + report.cost.failed_calls
+    )
     (tmp_path / "out.pb").write_bytes(body)
     assert otelcost.analyze(tmp_path / "out.pb", config=CONFIG) == report
 

@@ -49,6 +49,7 @@ CLAIM = {
     "cost": 0.5,
     "resource_labels": {"a": "b"},
     "unread": ("u",),
+    "parts": (),
 }
 OBSERVATION = {
     "span_id": "1",
@@ -66,7 +67,7 @@ OBSERVATION = {
 STORED = b"""[2,{"t":[["1","2","n",3,4,true,\
 ["s",1,2,"m","rm","p",\
 {"input":100,"output":90,"cache_read":20,"cache_write":19,"reasoning":8,"cache_write_1h":7,\
-"audio_input":6,"audio_cache_read":5,"audio_output":4,"web_search":3},"id","t",0.5,{"a":"b"},["u"]],\
+"audio_input":6,"audio_cache_read":5,"audio_output":4,"web_search":3},"id","t",0.5,{"a":"b"},["u"],[]],\
 {"c":"d"},5,"i",false]]}]"""
 
 

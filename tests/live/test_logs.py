@@ -2,6 +2,7 @@
 
 import json
 import sys
+import tomllib
 from decimal import Decimal
 
 import grpc
@@ -11,6 +12,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 
 import otelcost
 from benchmarks.otlp import key_values
+from otelcost.live.agent_settings import with_telemetry
 from otelcost.live.replies import GRPC_SERVICES
 from tests.support.serving import PROTOBUF, Server, encoded, fetch, spans_in, stamps
 from tests.support.spans import RATES, SECOND, T0, agent, chat, span, write
@@ -75,7 +77,7 @@ def test_a_call_in_a_span_and_in_a_log_counts_once(tmp_path):
 
 
 def test_usage_in_a_log_that_is_not_understood_is_a_doubt(tmp_path):
-    (tmp_path / "logs.json").write_text(json.dumps(logs({"acme.llm.input_tokens": 5}, {"lexer.input_tokens": 5})))
+    (tmp_path / "logs.json").write_text(json.dumps(logs({"acme.llm.input_token_count": 5}, {"lexer.input_tokens": 5})))
     assert total(tmp_path / "logs.json") == (1, 0, False)
 
 
@@ -130,3 +132,24 @@ if os.environ["CLAUDE_CODE_ENABLE_TELEMETRY"] == "1" and os.environ["OTEL_LOGS_E
     report = json.loads((tmp_path / "cost.json").read_text())
     assert (report["budget"]["halted"], report["cost"]["total_usd"]) == (True, 0.0048)
     assert report["groups"][0]["key"] == {"session": "s1"}
+
+
+def test_a_codex_stream_that_broke_is_a_doubt_and_a_refusal_is_not(tmp_path):
+    common = {"model": "gpt-4o", "conversation.id": "c1"}
+    broken = common | {"event.name": "codex.sse_event", "event.kind": "response.completed", "error.message": "closed"}
+    refused = common | {"event.name": "codex.api_request", "attempt": 0, "error.message": "http 429"}
+    refused["http.response.status_code"] = 429
+    for record, expected in ((refused, (1, 1, True)), (broken, (2, 0, False))):
+        (tmp_path / "logs.json").write_text(json.dumps(logs(CODEX | common, record, scope="codex_otel.log_only")))
+        report = otelcost.analyze(tmp_path / "logs.json", config=RATES, by="session")
+        assert (report.cost.calls, report.cost.failed_calls, report.cost.complete) == expected
+        assert report.groups[0].key == {"session": "c1"}
+
+
+@pytest.mark.parametrize("kind", ["otlp-http", "otlp-grpc"])
+def test_codex_is_given_the_kind_of_exporter_that_its_config_has(tmp_path, monkeypatch, kind):
+    monkeypatch.setenv("CODEX_HOME", str(tmp_path))
+    (tmp_path / "config.toml").write_text(f'[otel]\nexporter = {{{kind} = {{endpoint = "http://old"}}}}')
+    command, _ = with_telemetry(["codex", "exec", "hi"], "http://new")
+    assert (command[0], command[1], command[-2:]) == ("codex", "-c", ["exec", "hi"])
+    assert tomllib.loads(command[2])["otel"]["exporter"][kind]["endpoint"].startswith("http://new")

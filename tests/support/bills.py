@@ -1,5 +1,6 @@
 """Traces and rates in the working folder, for tests that run commands on them."""
 
+import itertools
 import json
 from decimal import Decimal
 from pathlib import Path
@@ -13,6 +14,8 @@ WRITE = "gen_ai.usage.cache_creation.input_tokens"
 REASONING = "gen_ai.usage.reasoning.output_tokens"
 COST = "gen_ai.usage.cost"
 
+_ids = itertools.count()
+
 
 def saved(spans, name="trace.json", rates=RATES):
     Path("otelcost.yaml").write_text(json.dumps(rates))
@@ -24,8 +27,8 @@ def exact(text):
 
 
 def calls(number, *counts, **options):
-    """Like calls, each in a trace of its own."""
-    return [chat(*counts, **{"trace": at + 1, **options}) for at in range(number)]
+    """Like calls, each in a trace of its own and with an id of its own."""
+    return [chat(*counts, **{"trace": at + 1, "id": f"chatcmpl-{next(_ids):08}", **options}) for at in range(number)]
 
 
 @st.composite

@@ -60,6 +60,7 @@ class Reply:
     reasoning: int = 0
     searches: int = 0
     tier: str = ""
+    more_usage: dict = field(default_factory=dict)  # further fields of Anthropic's usage object, which it does not bill
     cost: float | None = None  # charged instead of the list price, and sent as OpenRouter does
     tool_calls: list[tuple[str, dict]] = field(default_factory=list)  # chat and messages, not streamed
     embedding: list[float] | Callable[[str], list[float]] = (1.0, 0.0, 0.0)
@@ -311,7 +312,7 @@ def messages(body, reply):
     }
     late = {"output_tokens": reply.output, "output_tokens_details": {"thinking_tokens": reply.reasoning}}
     late |= {"server_tool_use": {"web_search_requests": reply.searches, "web_fetch_requests": 0}}
-    late |= {} if reply.cost is None else {"cost": reply.cost}
+    late |= reply.more_usage | ({} if reply.cost is None else {"cost": reply.cost})
     tools = [{"type": "tool_use", "id": _id("toolu_"), "name": name, "input": args} for name, args in reply.tool_calls]
     head = {"id": _id("msg_"), "type": "message", "role": "assistant", "model": body["model"], "stop_sequence": None}
     stop = "tool_use" if tools else "end_turn"

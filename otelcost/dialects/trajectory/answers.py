@@ -11,7 +11,7 @@ from otelcost.dialects import names
 from otelcost.dialects.description import as_text
 from otelcost.dialects.payloads import parse
 from otelcost.dialects.trajectory.model import Node
-from otelcost.dialects.trajectory.replies import REDACTED, read_reply
+from otelcost.dialects.trajectory.replies import REDACTED, read_reply, read_transcript
 
 _OUTPUT = ("output.value", "gen_ai.completion")
 _JSON_OUTPUT = ("mlflow.spanOutputs", "langfuse.observation.output", "traceloop.entity.output")
@@ -58,6 +58,10 @@ def _said(node: Node) -> str | None:
     is_model = claim is not None and not claim.traits & traits.SUM
     if not node.is_tool and (reply := read_reply(node, is_model=is_model)):
         return reply.text
+    if reply := read_transcript(node):
+        return reply.text
+    if (answer := _own_field(node)) is not None:
+        return answer
     if node.parent and not is_model and as_text(span.get("openinference.span.kind")).upper() != "AGENT":
         return None
     if (output := span.get(*_OUTPUT)) is not None:
@@ -65,6 +69,20 @@ def _said(node: Node) -> str | None:
             output = result["raw"]
         return None if output == REDACTED or _is_state(node, output) else _text(output)
     answer = None if node.is_tool else parse(span.get(*_JSON_OUTPUT))
+    return answer if isinstance(answer, str) else None
+
+
+def _own_field(node: Node) -> str | None:
+    """Where an agent's span has its answer in a place of the framework's own."""
+    span, answer = node.attributes, None
+    if isinstance(result := parse(span.get("mastra.agent_run.output")), dict):
+        answer = result.get("text")
+    elif node.scope.startswith("@voltagent/") and "agent.state" in span.keys:
+        answer = span.get("output")
+    elif span.get("span.type") == "agentic.invocation":  # Monocle
+        answer = next(
+            (event.attributes.get("response") for event in span.events() if event.name == "data.output"), None
+        )
     return answer if isinstance(answer, str) else None
 
 

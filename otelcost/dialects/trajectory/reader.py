@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from otelcost.core import traits
 from otelcost.core.observations import Traces
 from otelcost.core.spans import Attributes, Batch
+from otelcost.core.token_metrics import SERIES_MARK
 from otelcost.dialects import names
 from otelcost.dialects.trajectory.answers import read_answer
 from otelcost.dialects.trajectory.model import Node, Trajectory
@@ -41,6 +42,8 @@ def _tree(batches: Sequence[Batch], traces: Traces) -> list[Node]:
         codec, scope = batch.codec, batch.scope.name
         for span, keys in zip(batch.spans, batch.keys, strict=True):
             seen = next(observations[span.trace_id])
+            if span.trace_id.startswith(SERIES_MARK):
+                continue
             if seen.claim and seen.claim.traits & traits.SIGN:
                 seen = replace(seen, claim=None)
             is_tool = seen.is_tool or (not seen.claim and not _TOOL_NAMES.isdisjoint(keys))

@@ -28,16 +28,26 @@ _RESPONSES = (
 _LITELLM_RAW = re.compile(r"llm\.\w+\.(?:content|choices|candidates)")
 # Messages that were flattened into one attribute for each field.
 _FLAT = re.compile(
-    r"(?:llm\.output_messages|gen_ai\.completion)\.(?P<message>\d{1,6})\.(?:message\.)?(?:"
+    r"(?:llm\.output_messages|gen_ai\.completion|gen_ai\.output\.messages)\.(?P<message>\d{1,6})\.(?:message\.)?(?:"
     r"(?P<text>content(?:\.\d+)?|contents\.\d+\.message_content\.text)|"
     r"(?:tool_calls\.(?P<call>\d{1,6})\.(?:tool_call\.)?(?:function\.)?|function_call[._])"
     r"(?P<field>id|name|arguments)(?:_json)?)"
 )
 _CONTAINERS = ("generations", "replies", "choices", "candidates", "message", "output", "parts", "content")
-_CALL_TYPES = ("tool_call", "tool-call", "tool_use", "function_call", "server_tool_call", "server_tool_use", "mcp_call")
+_CALL_TYPES = (
+    "tool_call",
+    "tool-call",
+    "tool_use",
+    "function_call",
+    "server_tool_call",
+    "server_tool_use",
+    "mcp_call",
+    "function",
+)
 _CALL_KEYS = ("function_call", "functionCall", "toolUse")
 _TEXT_TYPES = ("text", "output_text", "ChatGeneration")
 _THOUGHT_TYPES = ("reasoning", "thinking")
+_ENUM = re.compile(r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")|<[\w.]+: ('\w*'|\d+)>""")  # or a string, to pass over
 _DEEPEST = 12
 _LONGEST_REPR = 1 << 20
 
@@ -77,13 +87,13 @@ def read_reply(node: Node, *, is_model: bool) -> Reply | None:
                 request.arguments = request.arguments["input"]
     if is_model and "gen_ai.output" in span.keys and not _is_filled(reply):
         _read_any_agent(span.get("gen_ai.output"), reply)
-    if is_model and not flat and node.scope.endswith("openai_agents"):  # a stream leaves only its whole response
-        _read(parse(span.get("output.value")), reply)
     if flat:  # LiteLLM has its text in the messages, and its tool calls here
         flattened = _read_flat(span, flat)
         reply = Reply(reply.text or flattened.text, reply.requests or flattened.requests)
+    if is_model and not _is_filled(reply) and _is_response(response := parse(span.get("output.value"))):
+        _read(response, reply)
     if raw and not _is_filled(reply):
-        _read(_python_literal(span.get(raw)), reply)
+        _read(python_literal(span.get(raw)), reply)
     if "ai.operationId" in span.keys or "ai.response.text" in span.keys:
         text = span.get("ai.response.text", "ai.response.object", "ai.result.text")
         reply.text = reply.text or (text if isinstance(text, str) else "")
@@ -94,6 +104,38 @@ def read_reply(node: Node, *, is_model: bool) -> Reply | None:
     if reply.text.endswith("\n") and _is_strands_agent(node):  # it adds one to the answer
         reply.text = reply.text[:-1]
     return reply if _is_filled(reply) else None
+
+
+def _is_response(value: Any) -> bool:
+    """A provider's whole response, and not an answer that happens to be JSON."""
+    first = value[0] if isinstance(value, list) and value else value
+    return isinstance(first, dict) and not first.keys().isdisjoint(("usage", "role", "choices", "candidates"))
+
+
+def read_transcript(node: Node) -> Reply | None:
+    """What the models said in a whole run, where a framework keeps only its conversation, as Python prints it."""
+    span, reply = node.attributes, Reply()
+    conversations = []
+    if isinstance(tasks := python_literal(span.get("crewai.crew.tasks_output")), list):
+        conversations = [task.get("messages") for task in tasks if isinstance(task, dict)]
+    elif "haystack" in node.scope and node.seen.name.startswith("Agent.run"):
+        output = parse(span.get("output.value"))
+        printed = output.get("messages") if isinstance(output, dict) else None
+        conversations = [list(map(_haystack_message, printed)) if isinstance(printed, list) else None]
+    for messages in conversations:
+        if not messages or not isinstance(messages, list) or not all(isinstance(each, dict) for each in messages):
+            return None
+        asked = max((at for at, each in enumerate(messages) if each.get("role") == "user"), default=0)
+        _read(messages if "crewai" in node.scope else messages[asked:], reply)  # Haystack's has earlier turns too
+    return reply if _is_filled(reply) else None
+
+
+def _haystack_message(printed: Any) -> dict[str, Any] | None:
+    message = python_literal(printed)
+    if not isinstance(message, dict) or not isinstance(parts := message.get("_content"), list):
+        return None
+    calls = [part | {"name": part["tool_name"]} for part in parts if isinstance(part, dict) and "tool_name" in part]
+    return {"role": message.get("_role"), "content": parts, "tool_calls": calls}
 
 
 def _is_strands_agent(node: Node) -> bool:
@@ -196,10 +238,25 @@ def _read_requests(calls: Any, reply: Reply) -> None:
             reply.requests.append(Request(name, payload(arguments), str(call_id)))
 
 
-def _python_literal(text: Any) -> Any:
+def python_literal(text: Any) -> Any:
     if not isinstance(text, str) or len(text) > _LONGEST_REPR:
         return None
     try:
-        return msgspec.json.decode(msgspec.json.encode(ast.literal_eval(text)))
+        return msgspec.json.decode(
+            msgspec.json.encode(_value(ast.parse(_ENUM.sub(_its_value, text), mode="eval").body))
+        )
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return None
+
+
+def _its_value(found: re.Match[str]) -> str:
+    return found[1] or found[0]
+
+
+def _value(node: ast.expr) -> Any:
+    """As `ast.literal_eval`, and an object that prints as `Name(field=...)` is its fields."""
+    if isinstance(node, ast.Call):
+        return {each.arg: _value(each.value) for each in node.keywords}
+    if isinstance(node, ast.List):
+        return list(map(_value, node.elts))
+    return ast.literal_eval(node)

@@ -1,5 +1,6 @@
 """The tool calls of a run, each once, in the order in which they started."""
 
+import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -13,7 +14,7 @@ from otelcost.dialects import names
 from otelcost.dialects.description import as_text
 from otelcost.dialects.emitters import LLAMAINDEX_TOOL
 from otelcost.dialects.trajectory.model import Node, Step
-from otelcost.dialects.trajectory.replies import Request, payload, read_reply
+from otelcost.dialects.trajectory.replies import Request, payload, python_literal, read_reply, read_transcript
 
 _ADK_ARGUMENTS, _ADK_RESULT = "gcp.vertex.agent.tool_call_args", "gcp.vertex.agent.tool_response"
 _ARGUMENTS = (
@@ -41,9 +42,11 @@ _CALL_ID = (
     "tool_use_id",
     "traceloop.association.properties.lc_tool_call_id",
 )
+_ARGUMENT_EVENTS = {"gen_ai.tool.message": "content", "data.input": "input"}
 _PYTHON_CALL = {"args", "kwargs", "sanitize_inputs_outputs"}
 _ADK_BATCH = "(merged tools)"  # a span for the joint result of calls that have spans of their own
 _FINISH = ("gen_ai.response.finish_reasons", "ai.response.finishReason", "llm.finish_reason")
+_MAY_ASK = re.compile(r"tool|function|__REDACTED__", re.IGNORECASE)  # in a reply whose form is not known
 _MOST_AT_ONCE = 256  # keeps the search for copies linear
 
 
@@ -61,6 +64,8 @@ def read_steps(nodes: list[Node]) -> list[Step] | None:
     if uses := [use for use in uses if use.call.tool != _ADK_BATCH]:
         if not all(isinstance(use.call.arguments, dict) for use in uses):
             _complete(uses, _each_once(_requested(nodes)))
+    elif transcripts := [reply for node in nodes if (reply := read_transcript(node))]:
+        return [Step(call.tool, call.arguments) for reply in transcripts for call in reply.requests]
     else:
         uses = _each_once(_requested(nodes))
         if _hides_requests(nodes, uses):
@@ -75,8 +80,9 @@ def _run(node: Node) -> Request:
         name = as_text(result.get("tool_name")) or name
     arguments = payload(span.get(*_ARGUMENTS))
     if arguments is None:
-        told = (event.attributes.get("content") for event in span.events() if event.name == "gen_ai.tool.message")
+        told = (event.attributes.get(key) for event in span.events() if (key := _ARGUMENT_EVENTS.get(event.name)))
         arguments = payload(next(told, None))
+        arguments = python_literal(arguments) or arguments
     elif arguments == {} and span.get(_ADK_RESULT) == "{}":  # how ADK writes content that is turned off
         arguments = None
     return Request(name, _unwrapped(arguments), as_text(span.get(*_CALL_ID)))
@@ -183,7 +189,6 @@ def _has_a_reply(node: Node) -> bool:
     """An agent's or a chain's output is its last word, which says nothing of the tools before it."""
     if not node.seen.claim or node.seen.claim.traits & (traits.SUM | traits.EMBEDDING):
         return False
-    return (
-        node.attributes.get("output.value", "gen_ai.completion") is not None
-        or read_reply(node, is_model=True) is not None
-    )
+    said = node.attributes.get("output.value", "gen_ai.completion")
+    is_plain = said is not None and not _MAY_ASK.search(as_text(said))
+    return is_plain or read_reply(node, is_model=True) is not None
