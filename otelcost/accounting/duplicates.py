@@ -5,7 +5,7 @@ Copies have the same input count, so calls can be split by that count and merged
 
 import re
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from operator import attrgetter
 
 from otelcost.accounting.merge import absorb, ids_differ, is_counted, same_model, share_a_scope
@@ -16,8 +16,10 @@ IN_TIME_ORDER = attrgetter("start", "end", "trace_id", "span_id")
 
 _RESOURCE_AND_INPUT = attrgetter("claim.resource", "claim.usage.input")
 _INPUT_AND_OUTPUT = attrgetter("claim.usage.input", "claim.usage.output")
+_RESPONSE_ID = attrgetter("claim.response_id")
 _RELAY = traits.GATEWAY | traits.RELAYED
 _SHORTEST_PROOF = 6  # characters after any prefix: Ollama's ids have three digits
+SURE_PROOF = 20  # with it
 _TOO_SHORT = re.compile(rf"[a-z]+[-_].{{0,{_SHORTEST_PROOF - 1}}}", re.DOTALL)
 _MOST_RIVALS = 256  # bounds the search when thousands of like calls are in flight at once
 
@@ -72,19 +74,21 @@ def _same_request(one: Call, other: Call) -> bool:
 
 
 def is_proof(response_id: str) -> bool:
-    return len(response_id) >= _SHORTEST_PROOF and not _TOO_SHORT.fullmatch(response_id)
+    size = len(response_id)
+    return size >= SURE_PROOF or (size >= _SHORTEST_PROOF and not _TOO_SHORT.fullmatch(response_id))
 
 
 def merge_by_id(calls: list[Call], fits: Callable[[Call, Call], bool]) -> list[Call]:
-    named = [(call.claim.response_id, call) for call in calls if call.claim.response_id]
-    named += [(each.spare_id, call) for call in calls for each in call.merged if each.spare_id]
-    if len(dict(named)) == len(named):
-        return calls
+    spare = [(each.spare_id, call) for call in calls if call.merged for each in call.merged if each.spare_id]
+    first: dict[str, Call] = {}
     by_id: dict[str, list[Call]] = {}
-    for response_id, call in named:
-        by_id.setdefault(response_id, []).append(call)
+    for response_id, call in chain(zip(map(_RESPONSE_ID, calls), calls, strict=True), spare):
+        if response_id and (known := first.setdefault(response_id, call)) is not call:
+            by_id.setdefault(response_id, [known]).append(call)
+    if not by_id:
+        return calls
     absorbed: dict[int, Call] = {}  # each with the call that stands for it now
-    for response_id in sorted(key for key, group in by_id.items() if len(group) > 1 and is_proof(key)):
+    for response_id in sorted(filter(is_proof, by_id)):
         group = {}
         for call in by_id[response_id]:
             while id(call) in absorbed:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from otelcost.accounting.siblings import Habits, amended, learn
+from otelcost.accounting.siblings import Siblings
 from otelcost.accounting.traces import (
     IN_START_ORDER,
     MOST_ADOPTERS,
@@ -31,13 +31,12 @@ _NOTHING = TraceCalls([])
 
 
 class GrowingTrace:
-    __slots__ = ("_habits", "_id", "_is_tangled", "_long", "_whole", "observations")
+    __slots__ = ("_id", "_is_tangled", "_long", "_whole", "observations")
 
     def __init__(self, trace_id: str) -> None:
         self._id = trace_id
         self.observations: list[Observation] = []
         self._whole = _NOTHING
-        self._habits: Habits = {}
         self._long: _LongTrace | None = None
         self._is_tangled = False  # by a cycle, or a span with two parents
 
@@ -45,12 +44,11 @@ class GrowingTrace:
         self.observations += observations
         before = [self._whole]
         if len(self.observations) > SMALL_TRACE and not self._is_tangled:
-            if learn(self._habits, observations if self._long else self.observations) or not self._long:
+            if self._long is None or self._long.siblings.learn(observations):  # as happens a few times at most
                 before += self._long.given.values() if self._long else ()
                 self._long, observations = _LongTrace(self._id), self.observations
-            if self._long.link(
-                [amended(seen, self._habits) for seen in observations] if self._habits else observations
-            ):
+                self._long.siblings.learn(observations)
+            if self._long.link(observations):
                 self._whole = _NOTHING
                 withdrawn, added = self._long.judge_again()
                 return before + withdrawn, added
@@ -76,7 +74,9 @@ class _LongTrace:
     def __init__(self, trace_id: str) -> None:
         self.given: dict[str, TraceCalls] = {}  # the calls that became final at each span
         self._id = trace_id
-        self._tree: Tree = {}
+        self.siblings = Siblings()
+        self._delivered: Tree = {}
+        self._tree: Tree = {}  # as the siblings amend it
         self._nameless = 0
         self._children: dict[str, list[str]] = {}  # by parent id, whether or not the parent has come
         self._tops: dict[str, str] = {}  # some ancestor of each span, to find cycles
@@ -98,7 +98,7 @@ class _LongTrace:
             if not seen.span_id:
                 self._nameless += 1
                 seen = replace(seen, span_id=f"#{self._nameless}")
-            if (known := self._tree.get(seen.span_id)) is None:
+            if (known := self._delivered.get(seen.span_id)) is None:
                 if seen.parent_id:
                     if (top := self._top(seen.parent_id)) == seen.span_id:
                         return False
@@ -106,9 +106,12 @@ class _LongTrace:
                     self._children.setdefault(seen.parent_id, []).append(seen.span_id)
             elif known == seen or fuller(known, seen) is known:
                 continue
-            elif known.parent_id != seen.parent_id:
+            elif known.parent_id != seen.parent_id or (
+                self._tree[seen.span_id].claim and not self.siblings.amended(seen).claim
+            ):
                 return False
-            self._tree[seen.span_id] = seen
+            self._delivered[seen.span_id] = seen
+            self._tree[seen.span_id] = seen = self.siblings.amended(seen)
             self._arrived.append(seen)
         return True
 

@@ -6,7 +6,7 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from otelcost.accounting.duplicates import IN_TIME_ORDER, is_proof
+from otelcost.accounting.duplicates import IN_TIME_ORDER, SURE_PROOF, is_proof
 from otelcost.accounting.merge import same_model
 from otelcost.accounting.overlaps import MAY_MATCH_BY_TIME, is_matched_by_time
 from otelcost.core import traits
@@ -21,7 +21,7 @@ _AHEAD = 3  # no request passes through more layers that each record it
 
 def mark_lookalikes(calls: list[Call]) -> None:
     """Of calls with counts, before copies are merged: the mark stays only on those whose every span has it."""
-    nameless = [call for call in calls if not _has_id(call)]
+    nameless = [call for call in calls if len(call.claim.response_id) < SURE_PROOF and not _has_id(call)]
     runs: dict[tuple[int, int], list[Call]] = {counts: [] for counts in map(_COUNTS, nameless)}
     for call, counts in zip(calls, map(_COUNTS, calls), strict=True) if runs else ():
         if counts in runs:
@@ -29,8 +29,11 @@ def mark_lookalikes(calls: list[Call]) -> None:
     for run in runs.values():
         if len(run) > 1:
             run.sort(key=IN_TIME_ORDER)
-            for at, call in enumerate(run):
+            # Most have no neighbour in time, which is quick to see.
+            near = {at for at in range(1, len(run)) if run[at].start <= run[at - 1].end + SLACK}
+            for at in near | {at - 1 for at in near}:
                 if _may_be_a_copy(run, at):
+                    call = run[at]
                     call.claim = replace(call.claim, traits=call.claim.traits | traits.LOOKALIKE)
 
 

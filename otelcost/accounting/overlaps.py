@@ -6,8 +6,10 @@ They join calls of their own resource, so this step can be split by resource.
 
 from array import array
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Iterable
 from itertools import accumulate, islice
+from operator import attrgetter
 from typing import NamedTuple
 from zlib import crc32
 
@@ -24,13 +26,18 @@ MAY_MATCH_BY_TIME = traits.OUTER | traits.NO_USAGE | traits.GUESSED
 
 LONGEST_STREAM = HOUR
 STREAM = traits.STREAM_REQUEST | traits.STREAM_LOG
-_WAITS = STREAM | traits.INPUT_IN_DOUBT
 _MOST_OPEN_STREAMS = 256
 _MOST_STEPS = 1024
 _RESOURCE_SLOTS = 13
 _MOST_SLOTS = 1 << 18
 _MOST_INTERVALS = 1 << 16
 _ANY_SCOPE = None  # it comes first, and spares most calls the look at each scope
+_WITNESS_SLOTS = 4093
+_WITNESS = attrgetter("claim.resource", "claim.scope", "claim.traits")
+
+Witness = tuple[
+    int, str, int
+]  # a slot for a resource, a scope that records its calls, and their doubts about the input
 
 
 class Interval(NamedTuple):
@@ -48,7 +55,15 @@ def is_matched_by_time(call: Call) -> bool:
 
 
 def interval(call: Call) -> Interval:
-    return Interval(call.claim.resource, call.claim.scope, call.start, call.end, tuple(call.response_ids()))
+    ids = tuple(call.response_ids()) if call.merged or call.claim.response_id else ()
+    return Interval(call.claim.resource, call.claim.scope, call.start, call.end, ids)
+
+
+def witnesses_of(calls: list[Call]) -> set[Witness]:
+    return {
+        (resource % _WITNESS_SLOTS, scope, found & traits.INPUT_IN_DOUBT)
+        for resource, scope, found in set(map(_WITNESS, calls))
+    }
 
 
 class OverlapFilter:
@@ -57,7 +72,10 @@ class OverlapFilter:
     It is sent with every share of the calls, so its size is bounded: it may hold a call needlessly, but misses none.
     """
 
-    def __init__(self, spans: Iterable[Interval]) -> None:
+    def __init__(self, spans: Iterable[Interval], witnesses: set[Witness]) -> None:
+        scopes = Counter(slot for slot, _ in {each[:2] for each in witnesses})
+        # Only where two scopes record calls can one with a doubtful input count have a copy.
+        self._contested = {slot for slot, _, is_in_doubt in witnesses if is_in_doubt and scopes[slot] > 1}
         ids: list[str] = []
         intervals: dict[tuple[int, str | None], list[tuple[int, int]]] = {}
         for resource, scope, start, end, response_ids in spans:
@@ -80,20 +98,18 @@ class OverlapFilter:
         """The calls that are final, and those that such a span may yet join."""
         final: list[Call] = []
         held: list[Call] = []
-        busy = self._busy
+        busy, contested, slots = self._busy, self._contested, self._id_slots
         for call in calls:
-            if call.claim.traits & _WAITS or (busy and (self._shares_id(call) or self._overlaps(call))):
-                held.append(call)
-            else:
-                final.append(call)
+            claim = call.claim
+            is_held = claim.traits & STREAM or (
+                claim.resource % _WITNESS_SLOTS in contested and _may_differ_by_the_cache(claim)
+            )
+            if busy and not is_held:
+                is_held = self._overlaps(call)
+                for each in call.response_ids() if call.merged else (claim.response_id,):
+                    is_held = is_held or (each != "" and slots[crc32(each.encode()) % len(slots)])
+            (held if is_held else final).append(call)
         return final, held
-
-    def _shares_id(self, call: Call) -> bool:
-        slots = self._id_slots
-        for each in call.response_ids() if call.merged else (call.claim.response_id,):
-            if each and slots[crc32(each.encode()) % len(slots)]:
-                return True
-        return False
 
     def _overlaps(self, call: Call) -> bool:
         claim = call.claim
@@ -129,6 +145,10 @@ def join_by_time(calls: list[Call]) -> tuple[list[Call], list[Doubt]]:
 
 def _fits_a_counted_call(one: Call, other: Call) -> bool:
     return is_matched_by_time(one) != is_matched_by_time(other) and _fits(one, other)
+
+
+def _may_differ_by_the_cache(claim: Claim) -> bool:
+    return bool(claim.traits & traits.INPUT_IN_DOUBT or claim.usage.cache_read or claim.usage.cache_write)
 
 
 def _differ_by_the_cache(one: Call, other: Call) -> bool:

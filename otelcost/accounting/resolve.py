@@ -22,17 +22,16 @@ from otelcost.accounting.metric_check import Counted, MetricCheck, count
 from otelcost.accounting.missing_parents import LEAST_KINDS, missing_parents
 from otelcost.accounting.overlaps import (
     MAY_MATCH_BY_TIME,
-    Interval,
     OverlapFilter,
     interval,
     is_matched_by_time,
     join_by_time,
+    witnesses_of,
 )
 from otelcost.accounting.traces import calls_in_trace
 from otelcost.core.doubts import Doubt, sampling_doubts
 from otelcost.core.observations import Call, SpanKey, Traces
 from otelcost.core.token_metrics import SERIES_MARK
-from otelcost.core.traits import INPUT_IN_DOUBT
 
 
 class Resolution(Struct):
@@ -79,7 +78,7 @@ def find_calls(traces: Traces) -> Candidates:
 def merge(calls: list[Call]) -> Resolution:
     """Steps 2 and 3."""
     by_count, by_time = split_by_match(calls)
-    final, held = merge_by_count(by_count, OverlapFilter(intervals(by_count, by_time)))
+    final, held = merge_by_count(by_count, OverlapFilter(map(interval, by_time), witnesses_of(by_count)))
     joined, doubts = join_by_time(by_time + held)
     return Resolution(final + joined, doubts)
 
@@ -91,11 +90,6 @@ def split_by_match(calls: list[Call]) -> tuple[list[Call], list[Call]]:
     for call in calls:
         (by_time if call.claim.traits & MAY_MATCH_BY_TIME and is_matched_by_time(call) else by_count).append(call)
     return by_count, by_time
-
-
-def intervals(by_count: list[Call], by_time: list[Call]) -> list[Interval]:
-    """Of the calls that step 3 may join with others."""
-    return [*map(interval, by_time), *(interval(call) for call in by_count if call.claim.traits & INPUT_IN_DOUBT)]
 
 
 def merge_by_count(calls: list[Call], overlaps: OverlapFilter) -> tuple[list[Call], list[Call]]:

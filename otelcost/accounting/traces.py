@@ -7,9 +7,8 @@ from operator import attrgetter
 from msgspec import Struct
 from msgspec.structs import replace
 
-from otelcost.accounting.idle_agents import without_idle_agents
 from otelcost.accounting.losses import Shortfall
-from otelcost.accounting.siblings import Habits, amended, learn
+from otelcost.accounting.siblings import LEARNS, Siblings
 from otelcost.accounting.tree import (
     CycleError,
     Owner,
@@ -40,15 +39,12 @@ class TraceCalls(Struct, gc=False):
 def calls_in_trace(trace_id: str, observations: list[Observation]) -> TraceCalls:
     if len(observations) == 1 and (only := observations[0]).span_id:  # as most are, where nothing else is traced
         return TraceCalls(in_parts([as_call(trace_id, only, only.labels or None)]) if only.claim else [])
-    habits: Habits = {}
-    if learn(habits, observations):
-        observations = [amended(seen, habits) for seen in observations]
     tree = build_tree(observations)
     try:
-        return _calls_in_tree(trace_id, tree)
+        return _calls_in_tree(trace_id, tree, observations)
     except CycleError:
         cut_cycles(tree)
-        return _calls_in_tree(trace_id, tree)
+        return _calls_in_tree(trace_id, tree, observations)
 
 
 def as_call(trace_id: str, seen: Observation, labels: Labels | None, model: str = "") -> Call:
@@ -66,7 +62,9 @@ def as_call(trace_id: str, seen: Observation, labels: Labels | None, model: str 
 
 def in_parts(calls: list[Call]) -> list[Call]:
     """A sum with no call below it is the calls that its reply lists, if it does."""
-    for call in [call for call in calls if call.claim.parts]:
+    for call in calls:  # grows as it goes
+        if not call.claim.parts:
+            continue
         whole, found = call.claim, call.claim.traits & ~(traits.SUM | traits.RUNNING_TOTAL)
         call.claim, *rest = (replace(whole, traits=found, usage=usage, parts=()) for usage in whole.parts)
         calls += [
@@ -94,16 +92,21 @@ def adopter(orphan: Observation, agents: list[Observation]) -> Observation | Non
     return None
 
 
-def _calls_in_tree(trace_id: str, tree: Tree) -> TraceCalls:
+def _calls_in_tree(trace_id: str, tree: Tree, delivered: list[Observation]) -> TraceCalls:
     claimants = []
-    has_labels = False
+    has_labels, found = False, 0
     for seen in tree.values():
         if seen.claim is not None:
             claimants.append(seen)
+            found |= seen.claim.traits
         if seen.labels is not None:
             has_labels = True
     if not claimants:
         return TraceCalls([])
+    if found & LEARNS or len(tree) < len(delivered):
+        (siblings := Siblings()).learn(delivered if len(tree) < len(delivered) else claimants)
+        amended = {seen.span_id: siblings.amended(seen) for seen in claimants}
+        tree, claimants = tree | amended, [seen for seen in amended.values() if seen.claim]
     claimants.sort(key=IN_START_ORDER)
     inherited = inherited_labels(tree, claimants) if has_labels else None
 
@@ -135,7 +138,7 @@ def _calls_in_tree(trace_id: str, tree: Tree) -> TraceCalls:
             children[span_id].sort(key=lambda child: IN_START_ORDER(child[0]))
         roots = [seen for seen in roots if seen.span_id not in adopted]
     if not children:
-        return TraceCalls(without_idle_agents(in_parts(list(calls.values()))))
+        return TraceCalls(in_parts(list(calls.values())))
 
     parents_first = [seen.span_id for seen in roots if seen.span_id in children]
     if len(children) > len(parents_first):
@@ -158,4 +161,4 @@ def _calls_in_tree(trace_id: str, tree: Tree) -> TraceCalls:
     for seen in roots:
         if root := judged[seen.span_id].call if seen.span_id in judged else calls[seen.span_id]:
             final.append(root)
-    return TraceCalls(without_idle_agents(in_parts(final)), shortfalls, judged)
+    return TraceCalls(in_parts(final), shortfalls, judged)

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct, field
 
 from otelcost.accounting.growing_trace import GrowingTrace
-from otelcost.accounting.idle_agents import IdleAgents
 from otelcost.accounting.lookalikes import Lookalikes
 from otelcost.accounting.losses import LateCounts, Shortfall, late_counts
 from otelcost.accounting.metric_check import MetricCheck, count
@@ -51,7 +50,6 @@ class Tracker:
         self._lookalikes = Lookalikes()
         self.doubts: set[Doubt] = set()
         self._traces: dict[str, GrowingTrace] = {}
-        self._agents: dict[str, IdleAgents] = {}
         self._parents: dict[str, tuple[MissingParents, Doubt | None]] = {}
         self._candidates: dict[SpanKey, Call] = {}  # the calls as their own traces give them
         self._groups: dict[SpanKey, _Group] = {}  # of each candidate
@@ -93,10 +91,8 @@ class Tracker:
             self.spans += len(observations)
             trace = self._traces.get(trace_id) or self._traces.setdefault(trace_id, GrowingTrace(trace_id))
             before, after = trace.add(observations)
-            agents = self._agents.get(trace_id) or self._agents.setdefault(trace_id, IdleAgents())
-            were, are = agents.follow(*([call for part in parts for call in part.calls] for parts in (before, after)))
-            old.update({call.key: call for call in were})
-            new.update({call.key: call for call in are})
+            old.update({call.key: call for part in before for call in part.calls})
+            new.update({call.key: call for part in after for call in part.calls})
             for part in before:
                 for shortfall in part.shortfalls:
                     del self._shortfalls[shortfall.doubt]

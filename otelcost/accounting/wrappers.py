@@ -8,7 +8,6 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from otelcost.accounting.duplicates import merge_duplicates
-from otelcost.accounting.idle_agents import NO_AGENTS_CALL
 from otelcost.accounting.losses import Shortfall, lost_spans
 from otelcost.accounting.merge import absorb, ids_differ, is_counted, same_model
 from otelcost.accounting.overlaps import MAY_MATCH_BY_TIME
@@ -34,7 +33,6 @@ class Settled(Struct, frozen=True, gc=False):
     awaited: tuple[str, ...] = ()  # those that have no counts, by span id
     calls: int = 0
     measures: tuple[int, ...] = _UNMEASURED  # beyond one request for each call
-    has_chat: bool = False  # any call but an embedding
 
 
 class Judgement(Struct, gc=False):
@@ -108,12 +106,12 @@ def _judge_measured_total(span: Call, below: _Below) -> Judgement:
 def _judge_sign(span: Call, below: _Below) -> Judgement:
     """An agent, or a request to a model's address, is a call of unknown cost if nothing below it is one."""
     calls = _without(traits.AGENT_SIGN, below.calls) if len(below.calls) > len(below.counted) else below.calls
+    found = [*calls, below.settled.sample] if below.settled.sample else calls
     if span.claim.traits & traits.TOOL_LOOP:
         _take_off_earlier_counts(calls)
-    if not calls and below.settled is _NOTHING:
+    elif not calls and below.settled is _NOTHING:
         return Judgement(span, _NOTHING, [])
-    is_agent = span.claim.traits & traits.AGENT_SIGN
-    if is_agent and not below.settled.has_chat and all(call.claim.traits & traits.EMBEDDING for call in calls):
+    elif span.claim.traits & traits.AGENT_SIGN and all(call.claim.traits & traits.EMBEDDING for call in found):
         return _judgement(span, calls, below)
     return _judgement(None if calls[1:] or not calls else calls[0], calls, below, "there are calls below it")
 
@@ -257,27 +255,25 @@ def _below(children: Iterable[Child]) -> _Below:
 def _add_up(deeper: list[tuple[Settled, bool]]) -> Settled:
     tokens_in = tokens_out = 0
     sample = summed = None
-    number, measures, has_chat = 0, _UNMEASURED, False
+    number, measures = 0, _UNMEASURED
     awaited: list[str] = []
     for each, is_behind_tool in deeper:
         tokens_in += each.input
         tokens_out += each.output
         number += each.calls
-        has_chat = has_chat or each.has_chat
         if each.measures is not _UNMEASURED:
             measures = tuple(map(add, measures, each.measures))
         sample = sample or each.sample
         summed = summed or (None if is_behind_tool else each.summed)
         awaited += each.awaited[:_MOST_AWAITED]
-    return Settled(tokens_in, tokens_out, sample, summed, tuple(awaited), number, measures, has_chat)
+    return Settled(tokens_in, tokens_out, sample, summed, tuple(awaited), number, measures)
 
 
 def _settle(before: Settled, calls: list[Call], summed: Claim | None) -> Settled:
     tokens_in, tokens_out, sample = before.input, before.output, before.sample
-    awaited, number, measures, has_chat = [], before.calls, before.measures, before.has_chat
+    awaited, number, measures = [], before.calls, before.measures
     for call in calls:
         claim = call.claim
-        has_chat = has_chat or not claim.traits & NO_AGENTS_CALL
         if claim.traits & _FAILED:
             continue
         sample, number = call, number + 1
@@ -289,4 +285,4 @@ def _settle(before: Settled, calls: list[Call], summed: Claim | None) -> Settled
         else:
             call.claim = replace(claim, traits=claim.traits | traits.UNDER_A_CLAIM)
             awaited.append(call.span_id)
-    return Settled(tokens_in, tokens_out, sample, summed, (*before.awaited, *awaited), number, measures, has_chat)
+    return Settled(tokens_in, tokens_out, sample, summed, (*before.awaited, *awaited), number, measures)

@@ -6,10 +6,13 @@ that the bill never needs.
 
 from collections.abc import Callable, Mapping, Sequence
 from hashlib import blake2b
+from operator import itemgetter
 from typing import Any, Protocol
 
 import msgspec
 from msgspec import Struct
+
+from otelcost.core.memo import Memo
 
 Keys = tuple[str, ...]
 Pick = Callable[[Any], Sequence[Any]]  # takes some items, by position, from a span's attributes
@@ -91,6 +94,9 @@ class Batch(Struct):
     codec: Codec
 
 
+_ONLY: Memo[int, Pick] = Memo(lambda position: itemgetter(slice(position, position + 1)))
+
+
 class Attributes:
     """One span's attributes by name, decoded on demand."""
 
@@ -105,14 +111,11 @@ class Attributes:
         """The value of the first of these attributes that the span has."""
         for name in names:
             if name in self.keys:
-                return self._at(self.keys.index(name))
+                return self.codec.values(self.span, _ONLY[self.keys.index(name)])[0]
         return None
 
     def events(self) -> Sequence[Event]:
         return self.codec.events(self.span)
-
-    def _at(self, position: int) -> Any:
-        return self.codec.values(self.span, lambda attributes: (attributes[position],))[0]
 
 
 class _Decoded:

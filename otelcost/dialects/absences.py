@@ -36,8 +36,9 @@ def mark_absences(span: Description, taught: Teaching) -> None:
         if not span.has_cache_counts:
             span.traits |= traits.OMITS_CACHE
         else:
-            span.traits |= 0 if "cache_read" in span.counted else traits.NO_READ_COUNT
-            span.traits |= 0 if "cache_write" in span.counted else traits.NO_WRITE_COUNT
+            if not span.model or "claude" in span.model.lower():
+                span.traits |= 0 if "cache_read" in span.counted else traits.NO_READ_COUNT
+                span.traits |= 0 if "cache_write" in span.counted else traits.NO_WRITE_COUNT
             span.traits |= 0 if span.excluded & CACHE or taught.input_includes_cache else traits.CONVENTION_UNKNOWN
     span.traits |= doubts_from(span.traits, span.model, span.provider)
     # When one model declines and another answers, the counts are only the last one's.

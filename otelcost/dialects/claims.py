@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from otelcost.core import traits
+from otelcost.core.memo import Memo
 from otelcost.core.observations import Claim
 from otelcost.core.records import ID_MARK
 from otelcost.core.spans import Attributes, Codec, Keys, Span
@@ -14,14 +15,15 @@ from otelcost.dialects.counts import NOTHING, Reading, as_count, as_number, larg
 from otelcost.dialects.description import Description, Kind, as_text
 from otelcost.dialects.layout import Layout
 from otelcost.dialects.payloads import parse
-from otelcost.dialects.provider_usage import Metered
+from otelcost.dialects.provider_usage import Metered, combined
 from otelcost.dialects.replies import Reply, flattened, read_reply
 
 _LIBRARY_IDS = ("aitxt-", "aiobj-", "run-", "lc_run-")
 _UNUSUAL_IDS = ('"', *_LIBRARY_IDS)
 _IN_DOUBT = traits.CACHE_DOUBTS | traits.OMITS_THOUGHTS | traits.CONVENTION_UNKNOWN
 _HALF_COUNTED = traits.NO_READ_COUNT | traits.NO_WRITE_COUNT
-_UNSET_OR_OK = (0, 1)
+UNSET_OR_OK = (0, 1)
+_TIERS = Memo(tier_name)
 _CALL, _UNKNOWN = Kind.CALL, Kind.UNKNOWN
 
 # The tier, the provider's charge, the traits that are settled, the counts that are not understood, and the reply.
@@ -83,8 +85,8 @@ def read_claim(
     if reply:
         claim.model = claim.model or reply.model
         claim.parts = reply.parts if found & traits.QUOTED and not claim.traits & traits.ANY_COST else ()
-        if not response_id and (quoted_id := reply.response_id):
-            claim.response_id = quoted_id
+        if not response_id and reply.response_id:
+            claim.response_id = reply.response_id
             claim.traits |= traits.MADE_UP_ID  # a gateway may have written it
     if span.dropped_attributes:
         claim.traits |= traits.LOST_ATTRIBUTES
@@ -101,7 +103,7 @@ def read_claim(
         return None
     if what.amend:
         what.amend(claim, Attributes(span, keys, codec))
-    if layout.has_error_type or (span.status.code not in _UNSET_OR_OK and span.status.is_error):
+    if layout.has_error_type or (span.status.code not in UNSET_OR_OK and span.status.is_error):
         _read_failure(claim, Attributes(span, keys, codec))
     return claim
 
@@ -110,31 +112,35 @@ def _with_accounts(
     reading: Reading, attributes: Attributes, layout: Layout, what: Description, values: list[Any]
 ) -> tuple[Reading, _More]:
     """Add what the span's usage objects and its recorded reply say."""
-    accounts = [reader(values[position]) for position, reader in layout.payloads]
+    whole = None
+    for position, reader in layout.payloads:
+        whole = _joined(whole, reader(values[position]))
     if what.more_usage:
-        accounts.append(what.more_usage(attributes))
-    tier, billed, settled, unread, reply = _NO_MORE
-
-    def add(metered: Metered, found: int = 0) -> None:
-        nonlocal reading, tier, billed, settled, unread
-        given = metered.usage, metered.traits | found
-        reading = given if reading is NOTHING else larger(reading, given)
-        tier = tier_name(metered.tier) if metered.tier else tier
-        billed = billed if metered.cost is None else metered.cost
-        settled |= metered.settles
-        unread += metered.unread
-
-    for metered in filter(None, accounts):
-        add(metered)
+        whole = _joined(whole, what.more_usage(attributes))
+    if whole:
+        reading = _with(reading, whole)
+    reply = None
     for key in what.replies:
-        value = attributes.get(key)
-        if reply := read_reply(f"usage={as_text(value)}" if key in layout.usage_objects else value, reading[0], (key,)):
+        text = value if type(value := attributes.get(key)) is str else as_text(value)
+        if reply := read_reply(f"usage={text}" if key in layout.usage_objects else text, reading[0], (key,)):
             break
-    if not reply and layout.may_be_flattened and reading is NOTHING:
+    if layout.may_be_flattened and not reply and reading is NOTHING:
         reply = read_reply(flattened(attributes), NO_COUNTS, layout.may_be_flattened)
     if reply:
-        add(reply.metered, traits.QUOTED if what.kind is not _CALL and reading is NOTHING else 0)
-    return reading, (tier, billed, settled, unread, reply)
+        reading = _with(reading, reply.metered, traits.QUOTED if what.kind is not _CALL and reading is NOTHING else 0)
+        whole = _joined(whole, reply.metered)
+    if not whole:
+        return reading, _NO_MORE
+    return reading, (_TIERS[whole.tier] if whole.tier else None, whole.cost, whole.settles, whole.unread, reply)
+
+
+def _joined(earlier: Metered | None, later: Metered | None) -> Metered | None:
+    return combined(later, earlier) if earlier and later else earlier or later
+
+
+def _with(reading: Reading, metered: Metered, found: int = 0) -> Reading:
+    given = metered.usage, metered.traits | found
+    return given if reading is NOTHING else larger(reading, given)
 
 
 def _with_what_counts_show(found: int, usage: Usage, layout: Layout, values: list[Any]) -> int:

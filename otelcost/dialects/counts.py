@@ -54,8 +54,8 @@ def normalise(
         input, output, reasoning = _with_what_was_left_out(input, output, total, cached, reasoning, excluded)
     if not input and not output:
         found |= traits.NO_USAGE
-    if rare and (given := {name: count for name, count in rare.items() if count is not None}):
-        more, found = _read_rare(given, found)
+    if rare:
+        more, found = _read_rare(rare, found)
         if more:
             common = {"input": input, "output": output, "cache_read": read, "cache_write": write}
             return consistent(more | common | {"reasoning": reasoning}), found
@@ -65,6 +65,8 @@ def normalise(
 def _read_rare(given: dict[str, Any], found: int) -> tuple[dict[str, int], int]:
     counts = {}
     for name, count in given.items():
+        if count is None:
+            continue
         if type(count) is not int or not 0 <= count <= MAX_COUNT:
             length = as_number(count) if name == "seconds" else None
             found |= traits.BAD_COUNT if length is None and _is_bad(count) else 0

@@ -206,7 +206,7 @@ def _spring(span: Description) -> None:
     if span.kind is Kind.CALL and not span.has_cache_counts:  # as before 2.0, where a tool loop keeps running totals
         span.amend = _repeated_after_tools
     elif span.name == "call" and span.text("spring.ai.kind") == "advisor":  # it surrounds one such loop
-        span.sign = traits.AGENT_SIGN | traits.TOOL_LOOP
+        span.sign = traits.TOOL_LOOP
 
 
 def _repeated_after_tools(claim: Claim, attributes: Attributes) -> None:

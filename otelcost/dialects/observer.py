@@ -11,7 +11,7 @@ from otelcost.core.spans import Attributes, Batch, Keys, Resource, Scope, Span
 from otelcost.core.teaching import Teachings, teaching_for
 from otelcost.core.times import QUICKEST_REQUEST, SECOND, is_dated
 from otelcost.dialects import names, signs
-from otelcost.dialects.claims import read_claim
+from otelcost.dialects.claims import UNSET_OR_OK, read_claim
 from otelcost.dialects.description import Kind, as_text
 from otelcost.dialects.layout import RECENT, Layout, Layouts
 
@@ -94,7 +94,7 @@ class Observer:
                     continue
             if what.kind is _TOOL:
                 seen.is_tool = True
-            elif what.sign and what.kind is not _FREE and (what.sign & traits.TOOL_LOOP or not span.status.is_error):
+            elif what.sign and what.kind is not _FREE and (span.status.code in UNSET_OR_OK or not span.status.is_error):
                 seen.claim = signs.sign(what.scope, resource, what.sign, resource_labels)
             if what.model:
                 seen.idle_model, seen.is_free = what.model, what.kind is _FREE or what.kind is _CALL

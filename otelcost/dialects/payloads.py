@@ -15,7 +15,6 @@ from otelcost.dialects.provider_usage import Metered, first, langchain_tier, par
 PayloadReader = Callable[[Any], Metered | None]
 
 LITELLM_RAW = re.compile(r"llm\.(\w+)\.(usage|usageMetadata|model|id)")
-_PYTHON_TO_JSON = {"'": '"', "None": "null", "True": "true", "False": "false"}
 _LIFETIMES = [
     (f"input_cache_creation_{each}", f"input_ephemeral_{each}_input_tokens", f"ephemeral_{each}_input_tokens")
     for each in ("5m", "1h")
@@ -52,11 +51,12 @@ def python_repr(value: Any) -> Metered | None:
 
 
 def _from_repr(value: Any) -> Any:
-    # A usage dict holds no free text, so this is safe, and far faster than ast.literal_eval.
-    if isinstance(value, str):
-        for python, json in _PYTHON_TO_JSON.items():
-            value = value.replace(python, json)
-    return parse(value)
+    return parse(dict_as_json(value) if isinstance(value, str) else value)
+
+
+def dict_as_json(printed: str) -> str:
+    """A usage dict holds no free text, so this is safe, and far faster than ast.literal_eval."""
+    return printed.replace("'", '"').replace("None", "null").replace("True", "true").replace("False", "false")
 
 
 def _langfuse_usage(value: Any) -> Metered | None:

@@ -1,7 +1,8 @@
 """The usage objects that providers return, told apart by their field names."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
@@ -10,13 +11,18 @@ from msgspec.structs import replace
 from otelcost.core import traits
 from otelcost.core.memo import Memo
 from otelcost.core.usage import Usage
-from otelcost.dialects.counts import CACHE, REASONING, Reading, as_count, as_number, normalise
+from otelcost.dialects.counts import CACHE, NOTHING, REASONING, Reading, as_count, as_number, larger, normalise
 
 Fields = Mapping[str, Any]
 
 _TICKS_PER_DOLLAR = 10**10
 _EMPTY: Fields = {}
 _LONGEST_COMPACTION = 200_000  # past this it may take a long-context rate of its own
+_INPUT_DETAILS = ("prompt_tokens_details", "input_tokens_details", "input_token_details", "prompt_token_details")
+_MORE = frozenset(
+    """iterations inference_geo server_tool_use cost cost_in_usd_ticks speed service_tier serviceTier traffic_type
+    trafficType""".split()  # noqa: SIM905
+)
 _SCRIPT_FIELDS = frozenset(("cachedContentTokens", "cachedInputTokens", "thoughtsTokens", "reasoningTokens"))
 _ANTHROPIC_FIELDS = frozenset(("cache_read_input_tokens", "cache_creation_input_tokens", "cache_creation"))
 _READS = (
@@ -53,10 +59,10 @@ _KNOWN_FIELD = re.compile(
         )tokens?(?:count)? | web(?:search|fetch)requests | successfulrequests""",
     re.VERBOSE,
 )
-_UNKNOWN_AMONG: Memo[tuple[str, ...], list[str]] = Memo(
-    lambda keys: [
+_UNKNOWN_AMONG: Memo[tuple[str, ...], tuple[str, ...]] = Memo(
+    lambda keys: tuple(
         key for key in keys if _COUNT_FIELD.search(key) and not _KNOWN_FIELD.fullmatch(key.replace("_", "").lower())
-    ]
+    )
 )
 
 
@@ -69,36 +75,78 @@ class Metered(Struct, frozen=True, gc=False):
     unread: tuple[str, ...] = ()  # its counts that are not understood
 
 
+def combined(one: Metered, other: Metered) -> Metered:
+    """Two accounts of one call. The first one's cost and tier come first."""
+    usage, found = larger((one.usage, one.traits), (other.usage, other.traits))
+    cost = other.cost if one.cost is None else one.cost
+    return Metered(usage, found, cost, one.tier or other.tier, one.settles | other.settles, one.unread + other.unread)
+
+
+class _Form(Struct, frozen=True, gc=False):
+    """What the names of a usage object's fields say about it."""
+
+    read: Callable[[Fields, Fields, int], Reading]
+    has_details: bool  # of the input
+    excluded: int
+    settles: int  # the traits of a span that such an object shows to be needless
+    unknown: tuple[str, ...]  # fields that look like counts
+    tier: str  # LangChain puts it in the names
+    has_more: bool  # than counts
+
+
 def read_usage(usage: Any, *, cache_included: bool = False) -> Metered | None:
     """Read an OpenAI, Anthropic, Gemini, Bedrock, OpenRouter or xAI usage object. None if it is none of them.
 
     `cache_included` is for libraries that keep Anthropic's field names but add the cache to the input.
     """
-    if not usage or not isinstance(usage, dict):
+    if not isinstance(usage, dict) or not (form := _FORMS[keys := tuple(usage)]):
         return None
-    ins = part(usage, "prompt_tokens_details", "input_tokens_details", "input_token_details", "prompt_token_details")
-    states_cache = not _CACHE_FIELDS.isdisjoint(usage) or not _CACHE_FIELDS.isdisjoint(ins)
-    if "prompt_tokens" in usage or "completion_tokens" in usage:
-        reading = _openai(usage, ins, usage.get("prompt_tokens"), usage.get("completion_tokens"))
-    elif "input_tokens_details" in usage or "input_token_details" in usage:
-        reading = _openai(usage, ins, usage.get("input_tokens"), usage.get("output_tokens"))
-    elif "input_tokens" in usage or "output_tokens" in usage:
-        reading = _anthropic(usage, CACHE if not _ANTHROPIC_FIELDS.isdisjoint(usage) and not cache_included else 0)
-    elif "inputTokens" in usage:
-        reading = _bedrock(usage) if _SCRIPT_FIELDS.isdisjoint(usage) else _javascript(usage)
-    elif "promptTokenCount" in usage or "prompt_token_count" in usage:
-        reading = _gemini({key.replace("_", "").lower(): value for key, value in usage.items()})
-    elif usage.get("type") == "duration":  # OpenAI's transcriptions
-        reading = normalise(seconds=usage.get("seconds"))
-    else:
+    ins = _EMPTY
+    if form.has_details and (ins := part(usage, *_INPUT_DETAILS)):
+        form = _FORMS[(*keys, "", *ins)] or form
+    counts, found = reading = form.read(usage, ins, form.excluded & ~CACHE if cache_included else form.excluded)
+    if reading is NOTHING:
         return None
-    counts, found = _with_iterations(reading, usage["iterations"]) if usage.get("iterations") else reading
+    if not form.has_more:
+        return Metered(counts, found, None, form.tier, form.settles, form.unknown and _unread(usage, form.unknown))
+    if usage.get("iterations"):
+        counts, found = _with_iterations(reading, usage["iterations"])
     if usage.get("inference_geo") == "us":
         found |= traits.REGIONAL
-    settles = _ALL_BUT_WRITES if states_cache else 0
-    if states_cache and not (_WRITE_FIELDS.isdisjoint(usage) and _WRITE_FIELDS.isdisjoint(ins)):
-        settles |= _OF_WRITES
-    return Metered(counts, found, _cost(usage), _tier(usage) or langchain_tier(ins), settles, _unread(usage))
+    unread = form.unknown and _unread(usage, form.unknown)
+    if isinstance(tools := usage.get("server_tool_use"), dict):
+        unread += _unread(tools, _UNKNOWN_AMONG[tuple(tools)])
+    return Metered(counts, found, _cost(usage), _tier(usage) or form.tier, form.settles, unread)
+
+
+def _form(names: tuple[str, ...]) -> _Form | None:
+    """The names of the input's details follow an empty one."""
+    own = frozenset(names[: names.index("")] if "" in names else names)
+    read: Callable[[Fields, Fields, int], Reading]
+    excluded = 0
+    if not own.isdisjoint(("prompt_tokens", "completion_tokens", "input_tokens_details", "input_token_details")):
+        read = _openai if _RARE_FIELDS.isdisjoint(names) else partial(_openai, has_rare=True)
+        excluded = REASONING if own >= {"cost_in_usd_ticks", "prompt_tokens"} else 0  # xAI's chat API
+    elif "input_tokens" in own or "output_tokens" in own:
+        read, excluded = _anthropic, 0 if own.isdisjoint(_ANTHROPIC_FIELDS) else CACHE
+    elif "inputTokens" in own:
+        read = _bedrock if own.isdisjoint(_SCRIPT_FIELDS) else _javascript
+    elif "promptTokenCount" in own or "prompt_token_count" in own:
+        read = _gemini
+    elif "seconds" in own:
+        read = _transcription
+    else:
+        return None
+    settles = 0 if _CACHE_FIELDS.isdisjoint(names) else _ALL_BUT_WRITES
+    settles |= 0 if not settles or _WRITE_FIELDS.isdisjoint(names) else _OF_WRITES
+    has_details = not own.isdisjoint(_INPUT_DETAILS)
+    tier = langchain_tier(dict.fromkeys(names))
+    return _Form(
+        read, has_details, excluded, settles, _UNKNOWN_AMONG[tuple(sorted(own))], tier, not own.isdisjoint(_MORE)
+    )
+
+
+_FORMS = Memo(_form)
 
 
 def part(fields: Any, *names: str) -> Fields:
@@ -117,22 +165,20 @@ def first(fields: Fields, *names: str) -> Any:
     return None
 
 
-def _openai(usage: Fields, ins: Fields, sent: Any, received: Any) -> Reading:
+def _openai(usage: Fields, ins: Fields, excluded: int, has_rare: bool = False) -> Reading:
     outs = part(usage, "completion_tokens_details", "output_tokens_details", "output_token_details")
+    is_chat = "prompt_tokens" in usage or "completion_tokens" in usage
     given = {**usage, **ins}
-    has_audio = any(map(ins.get, _AUDIO)) or any(map(outs.get, _AUDIO))
-    rare = (
-        {}
-        if _RARE_FIELDS.isdisjoint(given) and "image_tokens" not in outs and not has_audio
-        else _rare_counts(usage, ins, outs)
-    )
+
+    has_audio = ins.get("audio_tokens") or ins.get("audio") or outs.get("audio_tokens") or outs.get("audio")
+    rare = _rare_counts(usage, ins, outs) if has_rare or has_audio or "image_tokens" in outs else _EMPTY
     lifetimes = rare and written(rare["cache_write_default"], rare["cache_write_1h"])
     return normalise(
-        REASONING if "cost_in_usd_ticks" in usage and "prompt_tokens" in usage else 0,  # xAI's chat API
-        sent,
-        received,
+        excluded,
+        usage.get("prompt_tokens" if is_chat else "input_tokens"),
+        usage.get("completion_tokens" if is_chat else "output_tokens"),
         usage.get("total_tokens"),
-        next(filter(None, map(given.get, _READS)), None),
+        given.get("cached_tokens") or next(filter(None, map(given.get, _READS)), None),
         next(filter(None, map(given.get, _WRITES)), ins.get("cache_creation") or lifetimes or None),
         next(filter(None, map(outs.get, _THOUGHTS)), usage.get("reasoning_tokens")),
         **rare,
@@ -156,23 +202,33 @@ def _rare_counts(usage: Fields, ins: Fields, outs: Fields) -> dict[str, Any]:
     }
 
 
-def _anthropic(usage: Fields, excluded: int) -> Reading:
+def _anthropic(usage: Fields, _: Fields, excluded: int) -> Reading:
     lifetimes = part(usage, "cache_creation")
+    rare = {}
+    if lifetimes or "cache_creation_input_tokens_above_1hr" in usage:
+        rare["cache_write_default"] = lifetimes.get("ephemeral_5m_input_tokens")
+        rare["cache_write_1h"] = lifetimes.get(
+            "ephemeral_1h_input_tokens", usage.get("cache_creation_input_tokens_above_1hr")
+        )
+    if usage.get("server_tool_use"):
+        rare["web_search"] = part(usage, "server_tool_use").get("web_search_requests")
     return normalise(
         excluded,
-        input=usage.get("input_tokens"),
-        output=usage.get("output_tokens"),
-        total=usage.get("total_tokens"),
-        cache_read=first(usage, "cache_read_input_tokens", "cache_read_tokens", "cached_tokens"),
-        cache_write=first(usage, "cache_creation_input_tokens", "cache_write_tokens", "cache_creation_tokens"),
-        reasoning=part(usage, "output_tokens_details").get("thinking_tokens", usage.get("reasoning_tokens")),
-        cache_write_default=lifetimes.get("ephemeral_5m_input_tokens"),
-        cache_write_1h=lifetimes.get("ephemeral_1h_input_tokens", usage.get("cache_creation_input_tokens_above_1hr")),
-        web_search=part(usage, "server_tool_use").get("web_search_requests"),
+        usage.get("input_tokens"),
+        usage.get("output_tokens"),
+        usage.get("total_tokens"),
+        usage.get("cache_read_input_tokens") or first(usage, "cache_read_tokens", "cached_tokens"),
+        usage.get("cache_creation_input_tokens") or first(usage, "cache_write_tokens", "cache_creation_tokens"),
+        part(usage, "output_tokens_details").get("thinking_tokens", usage.get("reasoning_tokens")),
+        **rare,
     )
 
 
-def _bedrock(usage: Fields) -> Reading:
+def _transcription(usage: Fields, *_: object) -> Reading:
+    return normalise(seconds=usage["seconds"]) if usage.get("type") == "duration" else NOTHING
+
+
+def _bedrock(usage: Fields, *_: object) -> Reading:
     counts = ("inputTokens", "outputTokens", "totalTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
     lifetimes = usage.get("cacheDetails")
     return normalise(
@@ -183,7 +239,7 @@ def _bedrock(usage: Fields) -> Reading:
     )
 
 
-def _javascript(usage: Fields) -> Reading:
+def _javascript(usage: Fields, *_: object) -> Reading:
     """Frameworks that spell their counts as Bedrock does, and have the cache within the input."""
     return normalise(
         REASONING if "thoughtsTokens" in usage else 0,
@@ -207,12 +263,13 @@ def langchain_tier(counts: Fields, prefix: str = "") -> str:
     return ""
 
 
-def _unread(usage: Fields) -> tuple[str, ...]:
-    counts = {**usage, **tools} if isinstance(tools := usage.get("server_tool_use"), dict) else usage
-    return tuple([f"usage.{key}" for key in _UNKNOWN_AMONG[tuple(counts)] if as_number(counts[key])])
+def _unread(counts: Fields, unknown: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple([f"usage.{key}" for key in unknown if as_number(counts.get(key))])
 
 
-def _gemini(usage: Fields) -> Reading:
+def _gemini(given: Fields, *_: object) -> Reading:
+    usage = {key.replace("_", "").lower(): value for key, value in given.items()}
+
     def share(modality: str, of: str) -> Any:
         return first(_entry(usage.get(f"{of}tokensdetails"), "modality", modality), "tokenCount", "token_count")
 
@@ -251,7 +308,7 @@ def _with_iterations(reading: Reading, iterations: Any) -> Reading:
     for each in iterations if isinstance(iterations, list) else ():
         if not isinstance(each, dict) or each.get("type") == "message":
             continue
-        used = _anthropic(each, CACHE)[0]
+        used = _anthropic(each, _EMPTY, CACHE)[0]
         if each.get("type") != "compaction" or used.cache_read or used.cache_write or used.input > _LONGEST_COMPACTION:
             found |= traits.HIDDEN_USAGE
         else:
@@ -278,6 +335,6 @@ def _cost(usage: Fields) -> float | None:
 def _tier(usage: Fields) -> str:
     if usage.get("speed") == "fast":
         return "fast"
-    tier = first(usage, "service_tier", "serviceTier", "traffic_type", "trafficType")
+    tier = usage.get("service_tier") or first(usage, "serviceTier", "traffic_type", "trafficType")
     tier = tier.get("type") if isinstance(tier, dict) else tier  # Bedrock
     return tier if isinstance(tier, str) else ""

@@ -2,17 +2,18 @@
 
 import json
 import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from otelcost.core import traits
 from otelcost.core.spans import Attributes, Keys
 from otelcost.core.usage import Usage, richest, total
-from otelcost.dialects.counts import as_count, larger
+from otelcost.dialects.counts import as_count
 from otelcost.dialects.description import as_text
-from otelcost.dialects.provider_usage import Metered, read_usage
+from otelcost.dialects.payloads import dict_as_json
+from otelcost.dialects.provider_usage import Metered, combined, read_usage
 
 # Never a request, which quotes earlier replies.
 KEY = re.compile(
@@ -27,7 +28,6 @@ _USAGE = re.compile(r"""usage(?:_metadata|Metadata)?(?:["']: ?|=)(?=\{|\w+\()"""
 _TIER = re.compile(r"""service_tier["']: ?["'](\w{1,64})""")
 _MODEL = re.compile(r"""model(?:_name|Version)?["']: ?["']([\w./:@-]{1,200})["']""")
 _ID = re.compile(r"""id(?<!\wid)(?:["']: ?|=)["']((?:msg_|resp_|chatcmpl-|gen-)[\w-]{6,200})["']""")
-_ID_STARTS = ("chatcmpl-", "resp_", "msg_", "gen-")
 _SEARCH = re.compile(r'"type": ?"web_search_call"')
 _PAGE_VISIT = re.compile(r'"type": ?"(?:open_page|find_in_page|find)"')  # actions of that tool that have no fee
 _UNFINISHED = re.compile(r"""stop_reason(?:["']: ?|=)(?:null|None)""")
@@ -38,9 +38,10 @@ _MOST_USAGES = 16
 _object_at = json.JSONDecoder().raw_decode
 
 
-class Reply(NamedTuple):
+class Reply(Struct, gc=False):
     text: str
     metered: Metered
+    response_id: str
     parts: tuple[Usage, ...]  # of a sum
     keys: Keys  # the attributes that it was read from
 
@@ -49,38 +50,45 @@ class Reply(NamedTuple):
         found = _MODEL.search(self.text)
         return found[1] if found else ""
 
-    @property
-    def response_id(self) -> str:
-        return "" if self.metered.traits & traits.SUM else min(_response_ids(self.text), default="")
 
-
-def read_reply(value: Any, own: Usage, keys: Keys) -> Reply | None:
+def read_reply(text: str, own: Usage, keys: Keys) -> Reply | None:
     """What the reply says about the call that has these counts, or about all its calls if there are none."""
-    text = value if type(value) is str else as_text(value)
-    is_known = own.input or own.output
-    calls: list[Metered] = []
-    has_others = False
-    for each in _usages(text):
-        if is_known and not _agrees(each.usage, own):
-            has_others = has_others or not _is_same_call(each.usage, own)
-            continue
-        at = next((at for at, call in enumerate(calls) if is_known or _is_same_call(each.usage, call.usage)), None)
-        if at is None:
-            calls.append(each)
-        else:
-            calls[at] = _both(calls[at], each)
+    if not (usages := _usages(text)):
+        return None
+    calls, has_others = _calls(usages, own) if len(usages) > 1 or usages[0].usage != own else (usages, False)
     if not calls:
         return None
-    metered, parts = _sum(calls, text) if calls[1:] else (calls[0], ())
-    if has_others or (max(map(text.count, _ID_STARTS)) > 1 and len(_response_ids(text)) > len(calls)):
+    metered, parts = _sum(calls, text) if len(calls) > 1 else (calls[0], ())
+    if len(ids := _ID.findall(text)) > 1:
+        # The items of OpenAI's Responses have ids that start as Anthropic's do.
+        ids = sorted({each for each in ids if not each.startswith("msg_")} or set(ids))
+    if has_others or len(ids) > len(calls):
         metered = replace(metered, traits=metered.traits | traits.HIDDEN_USAGE)
     if not metered.tier and (tier := _TIER.search(text)):
         metered = replace(metered, tier=tier[1])
     if "web_search_call" in text and (searches := len(_SEARCH.findall(text)) - len(_PAGE_VISIT.findall(text))) > 0:
-        metered = replace(metered, usage=richest(metered.usage, replace(metered.usage, web_search=searches)))
+        metered, parts = replace(metered, usage=richest(metered.usage, replace(metered.usage, web_search=searches))), ()
     if not own.output and _UNFINISHED.search(text):
         metered = replace(metered, traits=metered.traits | traits.NO_OUTPUT)
-    return Reply(text, metered, parts if not metered.usage.web_search else (), keys)
+    return Reply(text, metered, ids[0] if ids and len(calls) == 1 else "", parts, keys)
+
+
+def _calls(usages: list[Metered], own: Usage) -> tuple[list[Metered], bool]:
+    """Each call once, and whether there are others than the one that has the span's own counts."""
+    is_known = own.input or own.output
+    calls: list[Metered] = []
+    has_others = False
+    for each in usages:
+        if is_known and not _agrees(each.usage, own):
+            has_others = has_others or not _is_same_call(each.usage, own)
+            continue
+        for at, call in enumerate(calls):
+            if is_known or _is_same_call(each.usage, call.usage):
+                calls[at] = combined(call, each)
+                break
+        else:
+            calls.append(each)
+    return calls, has_others
 
 
 def flattened(attributes: Attributes) -> str:
@@ -99,33 +107,30 @@ def flattened(attributes: Attributes) -> str:
     return as_text({"model": attributes.get(model), "usage": usage})
 
 
-def _usages(text: str) -> Iterator[Metered]:
-    at = 0
-    for _ in range(_MOST_USAGES):
-        if not (found := _USAGE.search(text, at)):
-            return
-        at = found.end()
-        if (metered := read_usage(_parsed(text, at))) and (metered.usage.input or metered.usage.output):
-            yield metered
+def _usages(text: str) -> list[Metered]:
+    usages: list[Metered] = []
+    at = tries = 0
+    while tries < _MOST_USAGES and (found := _USAGE.search(text, at)):
+        at, tries = found.end(), tries + 1
+        try:
+            usage = _object_at(text, at)[0] if text.startswith('{"', at) else _from_repr(text, at)
+        except (ValueError, RecursionError):
+            continue
+        if (metered := read_usage(usage)) and (metered.usage.input or metered.usage.output):
+            usages.append(metered)
+    return usages
 
 
-def _parsed(text: str, at: int) -> Any:
+def _from_repr(text: str, at: int) -> Any:
+    printed = text[at : at + _LONGEST_USAGE]
     try:
-        if text.startswith('{"', at):
-            return _object_at(text, at)[0]
-        return _object_at(_REPR.sub(_as_json, text[at : at + _LONGEST_USAGE]))[0]
-    except (ValueError, RecursionError):
-        return None
+        return _object_at(dict_as_json(printed))[0]
+    except ValueError:  # it has objects as well as dicts
+        return _object_at(_REPR.sub(_as_json, printed))[0]
 
 
 def _as_json(found: re.Match[str]) -> str:
     return f'"{found[1]}":' if found[1] else _AS_JSON.get(found[0], "{")
-
-
-def _response_ids(text: str) -> set[str]:
-    ids = set(_ID.findall(text))
-    # The items of OpenAI's Responses have ids that start as Anthropic's do.
-    return {each for each in ids if not each.startswith("msg_")} or ids
 
 
 def _agrees(usage: Usage, own: Usage) -> bool:
@@ -148,9 +153,3 @@ def _sum(calls: list[Metered], text: str) -> tuple[Metered, tuple[Usage, ...]]:
     has_own_total = (counts.input, counts.output) == (2 * largest.input, 2 * largest.output)
     parts = tuple(call.usage for call in calls if not has_own_total or call.usage is not largest)
     return Metered(replace(total(parts), requests=1), found, settles=min(call.settles for call in calls)), parts
-
-
-def _both(one: Metered, other: Metered) -> Metered:
-    usage, found = larger((one.usage, one.traits), (other.usage, other.traits))
-    cost = other.cost if one.cost is None else one.cost
-    return Metered(usage, found, cost, one.tier or other.tier, one.settles | other.settles, one.unread + other.unread)

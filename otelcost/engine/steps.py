@@ -14,7 +14,7 @@ from otelcost.accounting import resolve
 from otelcost.accounting.lookalikes import mark_lookalikes
 from otelcost.accounting.losses import LateCounts, Shortfall
 from otelcost.accounting.metric_check import Counted, count
-from otelcost.accounting.overlaps import Interval, OverlapFilter, join_by_time
+from otelcost.accounting.overlaps import Interval, OverlapFilter, Witness, interval, join_by_time, witnesses_of
 from otelcost.core.doubts import Doubt
 from otelcost.core.observations import Call, SpanKey, Traces
 from otelcost.core.teaching import Teachings
@@ -85,14 +85,16 @@ def run_steps(
     shortfalls: list[Shortfall] = []
     doubts: set[Doubt] = set()
     points: Traces = {}
+    witnesses: set[Witness] = set()
     for found in runner.over_shards(partial(find_calls, shards=shards), traces, by_count, by_time):
         intervals += found.intervals
         shortfalls += found.shortfalls
         doubts |= found.doubts
         points |= found.points
+        witnesses |= found.witnesses
 
     summarise = partial(_share, summarise, bool(points))
-    merging = partial(merge_by_count, overlaps=OverlapFilter(intervals), summarise=summarise, shards=shards)
+    merging = partial(merge_by_count, overlaps=OverlapFilter(intervals, witnesses), summarise=summarise, shards=shards)
     shares: list[Any] = list(runner.over_shards(merging, by_count, by_time))
 
     late: dict[SpanKey, LateCounts] = {}
@@ -138,18 +140,20 @@ class _Findings(Struct):
     shortfalls: list[Shortfall]
     doubts: set[Doubt]
     points: Traces
+    witnesses: set[Witness]
 
 
 def find_calls(parts: Sequence[bytes], shards: int) -> Output[_Findings]:
     counted, timed = CallPacker(shards), CallPacker(shards)
-    findings = _Findings([], [], set(), {})
+    findings = _Findings([], [], set(), {}, set())
     waiting = unpack_traces(parts)
     while traces := dict(islice(waiting, _TRACES_AT_A_TIME)):
         found = resolve.find_calls(traces)
         by_count, by_time = resolve.split_by_match(found.calls)
         counted.add_by_input(by_count)
         timed.add_by_resource(by_time)
-        findings.intervals += resolve.intervals(by_count, by_time)
+        findings.intervals += map(interval, by_time)
+        findings.witnesses |= witnesses_of(by_count)
         findings.points |= found.points
         findings.shortfalls += found.shortfalls
         findings.doubts |= found.doubts

@@ -298,7 +298,7 @@ def _missing_counts(claim: Claim, rating: _Rating) -> Reason | None:
     """Token counts are missed only where they could cost something."""
     found = claim.traits
     if found & traits.SIGN:
-        return Reason.AGENT_ONLY if found & traits.AGENT_SIGN else Reason.REQUEST_ONLY
+        return Reason.REQUEST_ONLY if found & traits.ENDPOINT_SIGN else Reason.AGENT_ONLY
     if found & traits.BAD_COUNT:
         return Reason.BAD_COUNT
     if not found & traits.NO_USAGE:

@@ -38,7 +38,7 @@ def any_claim(draw):
         return sign(
             draw.choice("ab"),
             1,
-            draw.choice([traits.AGENT_SIGN, traits.ENDPOINT_SIGN, traits.AGENT_SIGN | traits.TOOL_LOOP]),
+            draw.choice([traits.AGENT_SIGN, traits.ENDPOINT_SIGN, traits.TOOL_LOOP]),
             None,
         )
     scope = draw.choice("abc") + " (outer)" * bool(found & traits.OUTER)
