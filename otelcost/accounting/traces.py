@@ -107,6 +107,8 @@ def _calls_in_tree(trace_id: str, tree: Tree, delivered: list[Observation]) -> T
         (siblings := Siblings()).learn(delivered if len(tree) < len(delivered) else claimants)
         amended = {seen.span_id: siblings.amended(seen) for seen in claimants}
         tree, claimants = tree | amended, [seen for seen in amended.values() if seen.claim]
+    if len(claimants) == 1 and not has_labels and (only := claimants[0]).claim.model:  # type: ignore[union-attr]
+        return TraceCalls(in_parts([as_call(trace_id, only, None)]))
     claimants.sort(key=IN_START_ORDER)
     inherited = inherited_labels(tree, claimants) if has_labels else None
 

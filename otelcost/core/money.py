@@ -10,8 +10,11 @@ _WIDE = Context(prec=80)
 _PICODOLLAR: Money = 10**6
 
 
-def from_usd(usd: Decimal | Fraction) -> Money:
-    return round(Fraction(usd) * DOLLAR)
+def from_usd(usd: Decimal | Fraction, per: int = 1) -> Money:
+    """The price of one, where `usd` is that of `per`."""
+    numerator, denominator = usd.as_integer_ratio()
+    whole, rest = divmod(numerator * DOLLAR, denominator * per)
+    return round(Fraction(numerator * DOLLAR, denominator * per)) if rest else whole
 
 
 def from_reported(usd: float) -> Money:

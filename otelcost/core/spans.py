@@ -100,12 +100,13 @@ _ONLY: Memo[int, Pick] = Memo(lambda position: itemgetter(slice(position, positi
 class Attributes:
     """One span's attributes by name, decoded on demand."""
 
-    __slots__ = ("codec", "keys", "span")
+    __slots__ = ("_events", "codec", "keys", "span")
 
     def __init__(self, span: Span, keys: Sequence[str], codec: Codec) -> None:
         self.span = span
         self.keys: Keys = tuple(keys)
         self.codec = codec
+        self._events: Sequence[Event] | None = None
 
     def get(self, *names: str) -> Any:
         """The value of the first of these attributes that the span has."""
@@ -115,7 +116,9 @@ class Attributes:
         return None
 
     def events(self) -> Sequence[Event]:
-        return self.codec.events(self.span)
+        if self._events is None:
+            self._events = self.codec.events(self.span)
+        return self._events
 
 
 class _Decoded:

@@ -6,17 +6,16 @@ from typing import Any
 from otelcost.core import traits
 from otelcost.core.memo import Memo
 from otelcost.core.observations import Claim
-from otelcost.core.records import ID_MARK
 from otelcost.core.spans import Attributes, Codec, Keys, Span
 from otelcost.core.tiers import tier_name
 from otelcost.core.usage import NO_COUNTS, Usage
 from otelcost.dialects import failures, names, signs
-from otelcost.dialects.counts import NOTHING, Reading, as_count, as_number, larger, normalise
+from otelcost.dialects.counts import NOTHING, Reading, as_count, as_number, larger, read_counts
 from otelcost.dialects.description import Description, Kind, as_text
 from otelcost.dialects.layout import Layout
 from otelcost.dialects.payloads import parse
-from otelcost.dialects.provider_usage import Metered, combined
-from otelcost.dialects.replies import Reply, flattened, read_reply
+from otelcost.dialects.provider_usage import combined
+from otelcost.dialects.replies import flattened, read_reply
 
 _LIBRARY_IDS = ("aitxt-", "aiobj-", "run-", "lc_run-")
 _UNUSUAL_IDS = ('"', *_LIBRARY_IDS)
@@ -26,136 +25,134 @@ UNSET_OR_OK = (0, 1)
 _TIERS = Memo(tier_name)
 _CALL, _UNKNOWN = Kind.CALL, Kind.UNKNOWN
 
-# The tier, the provider's charge, the traits that are settled, the counts that are not understood, and the reply.
-_More = tuple[str | None, float | None, int, Keys, Reply | None]
-_NO_MORE: _More = (None, None, 0, (), None)
-
 
 def read_claim(
     span: Span, keys: Sequence[str], codec: Codec, layout: Layout, what: Description, values: list[Any], resource: int
 ) -> Claim | None:
     """None when the span neither used a model nor holds a total."""
-    if what.is_free and what.is_free(Attributes(span, keys, codec)):
-        return None
     reading = NOTHING
     for common, rare in layout.vocabularies:
-        if rare:
-            read = normalise(what.excluded, *common(values), **{unit: values[at] for unit, at in rare})
-        else:
-            read = normalise(what.excluded, *common(values))
+        read = read_counts(what.excluded, common(values), {unit: values[at] for unit, at in rare} if rare else None)
         reading = read if reading is NOTHING else larger(reading, read)
-
-    more = _NO_MORE
-    if layout.payloads or what.more_usage or what.replies or layout.may_be_flattened:
-        reading, more = _with_accounts(reading, Attributes(span, keys, codec), layout, what, values)
-    tier, billed, settled, unread, reply = more
     usage, found = reading
-    found |= what.traits & ~settled
-    if found & _IN_DOUBT and (usage.cache_read or usage.cache_write or usage.reasoning):
-        found = _with_what_counts_show(found, usage, layout, values)
     response_id = values[layout.response_id]
     if response_id is None:
         response_id = ""
     elif type(response_id) is not str or response_id.startswith(_UNUSUAL_IDS):
         response_id = as_text(response_id)
         found |= traits.MADE_UP_ID if response_id.startswith(_LIBRARY_IDS) else 0
+    found |= what.traits
     claim = Claim(
-        what.scope,
-        resource,
-        found,
-        what.model,
-        what.request_model,
-        what.provider,
-        usage,
-        response_id,
-        what.tier if tier is None else tier,
+        what.scope, resource, found, what.model, what.request_model, what.provider, usage, response_id, what.tier
     )
+    if what.is_simple and usage.output and span.status.code in UNSET_OR_OK and not span.dropped_attributes:
+        if found & _IN_DOUBT:
+            _heed_own_counts(claim, layout, values)
+        if what.kind is not _CALL:
+            claim.traits |= traits.SUM
+        return claim
+    return _completed(claim, reading, Attributes(span, keys, codec), layout, what, values)
 
-    if billed is not None:
-        claim.cost = billed
-        claim.traits |= traits.COST_BILLED
-    elif layout.cost:
+
+def _completed(
+    claim: Claim, reading: Reading, attributes: Attributes, layout: Layout, what: Description, values: list[Any]
+) -> Claim | None:
+    """With all that the span has besides its counts."""
+    span = attributes.span
+    if what.is_free and what.is_free(attributes):
+        return None
+    unread: Keys = ()
+    understood = what.reads
+    if layout.payloads or what.more_usage or what.replies or layout.may_be_flattened:
+        unread, understood = _add_accounts(claim, reading, attributes, layout, what, values)
+    if claim.traits & _IN_DOUBT:
+        _heed_own_counts(claim, layout, values)
+    if layout.cost and not claim.traits & traits.COST_BILLED:
         _read_cost(claim, layout, what, values)
+    usage = claim.usage
     if layout.unread or unread:
-        understood = what.reads + (reply.keys if reply else ())
-        own = _unexplained(
-            [key for key in layout.unread if key not in understood], usage, Attributes(span, keys, codec)
-        )
+        own = _unexplained([key for key in layout.unread if key not in understood], usage, attributes)
         claim.unread = tuple(sorted({*own, *unread} - layout.ignored))
-    if reply:
-        claim.model = claim.model or reply.model
-        claim.parts = reply.parts if found & traits.QUOTED and not claim.traits & traits.ANY_COST else ()
-        if not response_id and reply.response_id:
-            claim.response_id = reply.response_id
-            claim.traits |= traits.MADE_UP_ID  # a gateway may have written it
+    if claim.parts and claim.traits & traits.ANY_COST:
+        claim.parts = ()
     if span.dropped_attributes:
         claim.traits |= traits.LOST_ATTRIBUTES
-    if not usage.output and usage.input and not found & traits.EMBEDDING:
-        reason = as_text(Attributes(span, keys, codec).get(*names.FINISH_REASONS, names.STOP_REASON))
+    if not usage.output and usage.input and not claim.traits & traits.EMBEDDING:
+        reason = as_text(attributes.get(*names.FINISH_REASONS, names.STOP_REASON))
         claim.traits |= traits.DECLINED if "refusal" in reason else 0
     if not claim.model:
-        claim.model = claim.request_model = _requested_model(Attributes(span, keys, codec))
-    if span.span_id[:1] == ID_MARK and span.parent_id:
+        claim.model = claim.request_model = _requested_model(attributes)
+    if layout.is_record and span.parent_id:
         if what.kind is Kind.SUM:  # the total of the span that it names, whose calls are beside it and not below
-            return signs.sign(what.scope, resource, traits.AGENT_SIGN, None)
+            return signs.sign(what.scope, claim.resource, traits.AGENT_SIGN, None)
         claim.traits |= traits.IN_A_TRACE
     if what.kind is not _CALL and not _place(claim, layout, what):
         return None
     if what.amend:
-        what.amend(claim, Attributes(span, keys, codec))
+        what.amend(claim, attributes)
     if layout.has_error_type or (span.status.code not in UNSET_OR_OK and span.status.is_error):
-        _read_failure(claim, Attributes(span, keys, codec))
+        _read_failure(claim, attributes)
     return claim
 
 
-def _with_accounts(
-    reading: Reading, attributes: Attributes, layout: Layout, what: Description, values: list[Any]
-) -> tuple[Reading, _More]:
-    """Add what the span's usage objects and its recorded reply say."""
-    whole = None
+def _add_accounts(
+    claim: Claim, reading: Reading, attributes: Attributes, layout: Layout, what: Description, values: list[Any]
+) -> tuple[Keys, Keys]:
+    """What its usage objects and its reply say. Gives their unknown fields, and the attributes that were read."""
+    said = what.more_usage(attributes) if what.more_usage else None
     for position, reader in layout.payloads:
-        whole = _joined(whole, reader(values[position]))
-    if what.more_usage:
-        whole = _joined(whole, what.more_usage(attributes))
-    if whole:
-        reading = _with(reading, whole)
+        if payload := reader(values[position]):
+            said = combined(payload, said) if said else payload
+    own = (
+        reading
+        if not said
+        else (said.usage, said.traits)
+        if reading is NOTHING
+        else larger(reading, (said.usage, said.traits))
+    )
     reply = None
     for key in what.replies:
         text = value if type(value := attributes.get(key)) is str else as_text(value)
-        if reply := read_reply(f"usage={text}" if key in layout.usage_objects else text, reading[0], (key,)):
+        if reply := read_reply(f"usage={text}" if key in layout.usage_objects else text, own[0], (key,)):
             break
-    if layout.may_be_flattened and not reply and reading is NOTHING:
+    if layout.may_be_flattened and not reply and own is NOTHING:
         reply = read_reply(flattened(attributes), NO_COUNTS, layout.may_be_flattened)
     if reply:
-        reading = _with(reading, reply.metered, traits.QUOTED if what.kind is not _CALL and reading is NOTHING else 0)
-        whole = _joined(whole, reply.metered)
-    if not whole:
-        return reading, _NO_MORE
-    return reading, (_TIERS[whole.tier] if whole.tier else None, whole.cost, whole.settles, whole.unread, reply)
+        quoted = reply.metered
+        if what.kind is not _CALL and own is NOTHING:
+            claim.traits, claim.parts = claim.traits | traits.QUOTED, reply.parts
+        own = (quoted.usage, quoted.traits) if own is NOTHING else larger(own, (quoted.usage, quoted.traits))
+        said = combined(quoted, said) if said else quoted
+        claim.model = claim.model or reply.model
+        if reply.response_id and not claim.response_id:
+            claim.response_id = reply.response_id
+            claim.traits |= traits.MADE_UP_ID  # a gateway may have written it
+    if not said:
+        return (), what.reads
+    claim.usage = own[0]
+    claim.traits = (claim.traits & ~reading[1] | what.traits) & ~said.settles | own[1]
+    if said.tier:
+        claim.tier = _TIERS[said.tier]
+    if said.cost is not None:
+        claim.cost, claim.traits = said.cost, claim.traits | traits.COST_BILLED
+    return said.unread, what.reads + reply.keys if reply else what.reads
 
 
-def _joined(earlier: Metered | None, later: Metered | None) -> Metered | None:
-    return combined(later, earlier) if earlier and later else earlier or later
-
-
-def _with(reading: Reading, metered: Metered, found: int = 0) -> Reading:
-    given = metered.usage, metered.traits | found
-    return given if reading is NOTHING else larger(reading, given)
-
-
-def _with_what_counts_show(found: int, usage: Usage, layout: Layout, values: list[Any]) -> int:
+def _heed_own_counts(claim: Claim, layout: Layout, values: list[Any]) -> None:
     """A span's own figures settle some doubts."""
-    found &= ~traits.OMITS_THOUGHTS if usage.reasoning else -1
+    usage = claim.usage
+    if usage.reasoning:
+        claim.traits &= ~traits.OMITS_THOUGHTS
     if not usage.cache_read and not usage.cache_write:
-        return found
+        return
     for common, _ in layout.vocabularies:
-        if as_count(common(values)[0]) == usage.input:
-            return found
+        if (given := common(values)[0]) == usage.input or as_count(given) == usage.input:
+            return
     # The cache was added to the input, or came with a usage object.
-    settled = traits.CACHE_UNPLACED | traits.CONVENTION_UNKNOWN
+    found, settled = claim.traits, traits.CACHE_UNPLACED | traits.CONVENTION_UNKNOWN
     if not found & _HALF_COUNTED:
         settled |= traits.OMITS_CACHE | traits.OMITS_INPUT | (traits.OMITS_WRITES if usage.cache_write else 0)
-    return found & ~settled | (traits.SHOWS_CACHE_APART if found & traits.CONVENTION_UNKNOWN else 0)
+    claim.traits = found & ~settled | (traits.SHOWS_CACHE_APART if found & traits.CONVENTION_UNKNOWN else 0)
 
 
 def _place(claim: Claim, layout: Layout, what: Description) -> bool:

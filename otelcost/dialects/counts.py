@@ -1,6 +1,7 @@
 """From counts as an emitter wrote them to a Usage in the one convention."""
 
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from otelcost.core import traits
@@ -37,8 +38,13 @@ def normalise(
     **rare: Any,
 ) -> Reading:
     """Read counts by the names of their units. None is a count that was not given."""
+    return read_counts(excluded, (input, output, total, cache_read, cache_write, reasoning), rare)
+
+
+def read_counts(excluded: int, counts: Sequence[Any], rare: Mapping[str, Any] | None = None) -> Reading:
+    """`normalise` with the common counts in their order, which is much faster to call."""
     found = 0
-    counts = input, output, total, cache_read, cache_write, reasoning
+    input, output, total, cache_read, cache_write, reasoning = counts
     for count in counts:
         if count is not None and (type(count) is not int or not 0 <= count <= MAX_COUNT):
             input, output, total, cache_read, cache_write, reasoning = map(as_count, counts)
@@ -62,7 +68,7 @@ def normalise(
     return Usage(input, output, read, write, reasoning), found
 
 
-def _read_rare(given: dict[str, Any], found: int) -> tuple[dict[str, int], int]:
+def _read_rare(given: Mapping[str, Any], found: int) -> tuple[dict[str, int], int]:
     counts = {}
     for name, count in given.items():
         if count is None:
@@ -103,6 +109,8 @@ def _with_what_was_left_out(
 
 def larger(one: Reading, other: Reading) -> Reading:
     """Two vocabularies on one span: a count is missing only if both lack it."""
+    if one == other:
+        return one
     missing = one[1] & other[1] & traits.NO_USAGE
     return richest(one[0], other[0]), missing | ((one[1] | other[1]) & ~traits.NO_USAGE)
 

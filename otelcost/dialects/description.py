@@ -95,7 +95,9 @@ class Description:
     estimates_cost: bool = False
     cannot_know_charge: bool = False  # it is a library, and the provider tells nobody what a call cost
     sign: int = 0  # the traits that it has if it claims nothing: an agent is nothing without a model
-    may_claim: bool = True  # set once the rules have run
+    # Set once the rules have run.
+    may_claim: bool = True
+    is_simple: bool = False  # its counts are all that there is to read
     # For what differs from span to span.
     is_free: Callable[[Attributes], bool] | None = None
     more_usage: Callable[[Attributes], Metered | None] | None = None
@@ -105,7 +107,7 @@ class Description:
 
     def text(self, *keys: str) -> str:
         for key in keys:
-            if found := as_text(self.facts.get(key)):
+            if key in self.facts and (found := as_text(self.facts[key])):
                 return found
         return ""
 

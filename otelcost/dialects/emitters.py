@@ -176,8 +176,11 @@ def _if_none(unit: str, doubt: int, claim: Claim, _: Attributes) -> None:
 
 def _id_from_outputs(claim: Claim, attributes: Attributes) -> None:
     """MLflow has a resource of its own, so only the id can tie its span to another of the same call."""
-    outputs = attributes.get(_MLFLOW_REPLY)
-    if not claim.response_id and isinstance(outputs, str) and (found := _REPLY_ID.match(outputs)):
+    if (
+        not claim.response_id
+        and isinstance(outputs := attributes.get(_MLFLOW_REPLY), str)
+        and (found := _REPLY_ID.match(outputs))
+    ):
         claim.response_id = found[1]
         claim.traits |= traits.MADE_UP_ID  # a gateway such as LiteLLM may have written it
 
@@ -251,17 +254,17 @@ def _estimates_cost(span: Description) -> None:
 def _llamaindex(span: Description) -> None:
     """Its own tracer. Only events tell a model's span from others, and an embedding's has no usage."""
     if found := LLAMAINDEX_CALL.fullmatch(span.name):
-        span.kind, span.is_free, span.amend = (
-            Kind.CALL,
-            lambda attributes: not _model_in_events(attributes),
-            _name_model,
-        )
+        span.kind, span.is_free, span.amend = Kind.CALL, _names_no_model, _name_model
         span.traits |= traits.EMBEDDING if found["embeds"] else 0
 
 
 def _model_in_events(attributes: Attributes) -> str:
     found = (event.attributes.get("model_dict.model_name") for event in attributes.events())
     return as_text(next(filter(None, found), None))
+
+
+def _names_no_model(attributes: Attributes) -> bool:
+    return not _model_in_events(attributes)
 
 
 def _name_model(claim: Claim, attributes: Attributes) -> None:

@@ -1,6 +1,7 @@
 """Where the wanted values are among a span's attributes. Worked out once for each list of keys."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from itertools import chain
 from operator import itemgetter
 from typing import Any
@@ -16,7 +17,7 @@ from otelcost.dialects.description import Description, Kind, describe
 
 RECENT = 64
 
-_COMMON = ("input", "output", "total", "cache_read", "cache_write", "reasoning")  # in the order of `normalise`
+_COMMON = ("input", "output", "total", "cache_read", "cache_write", "reasoning")  # in the order of `read_counts`
 _MODELS = frozenset((*names.RESPONSE_MODEL, *names.REQUEST_MODEL))
 _FACTS = emitters.FACTS | {
     *_MODELS,
@@ -29,28 +30,34 @@ _FACTS = emitters.FACTS | {
     names.COST_SOURCE,
     names.COST_CURRENCY,
 }
-_COUNTS = frozenset(key for vocabulary in names.VOCABULARIES for field in vocabulary.values() for key in field)
+_SHARED_FACTS = _FACTS - emitters.FACTS
+_COUNTS = {key: unit for vocabulary in names.VOCABULARIES for unit, field in vocabulary.items() for key in field}
 _COSTS = frozenset((*names.COST, *names.ESTIMATED_COST, *(key for parts in names.COST_PARTS for key in parts)))
-_KNOWN = _FACTS | _COUNTS | _COSTS | emitters.MARKERS | scopes.KEYS | names.REPLY_SIGNS
+_USAGE = _COSTS.union(_COUNTS)
+_KNOWN = _FACTS | _USAGE | emitters.MARKERS | scopes.KEYS | names.REPLY_SIGNS
 _KNOWN |= {*names.TOOL_NAME, *names.AGENT_NAME, names.ERROR_TYPE, names.STOP_REASON, *signs.URL, *signs.SAMPLING}
 
 
+@lru_cache(maxsize=4096)
 def _is_unread(key: str) -> bool:
     if key in _KNOWN or payloads.reader_for(key):
         return False
     return bool(names.USAGE_LIKE.search(key)) and not names.NOT_USAGE.search(key)
 
 
+@lru_cache(maxsize=4096)
+def _is_recorded(key: str) -> bool:
+    is_count = key in _COUNTS or key == "gen_ai.client.token.usage"
+    return bool(replies.KEY.search(key)) and not is_count and not payloads.reader_for(key)
+
+
 def _is_raw(key: str, field: str) -> bool:
-    raw = payloads.LITELLM_RAW.fullmatch(key)
-    return raw is not None and raw[2] == field
+    return key.endswith(field) and (raw := payloads.LITELLM_RAW.fullmatch(key)) is not None and raw[2] == field
 
 
 _MATTERS: Memo[str, bool] = Memo(
     lambda key: (
-        bool(
-            key in _KNOWN or payloads.reader_for(key) or payloads.LITELLM_RAW.fullmatch(key) or replies.KEY.search(key)
-        )
+        bool(key in _KNOWN or payloads.reader_for(key) or payloads.LITELLM_RAW.fullmatch(key) or _is_recorded(key))
         or _is_unread(key)
     ),
     limit=1 << 16,
@@ -74,19 +81,16 @@ class Layout:
         self.unread = tuple(key for key in keys if _is_unread(key) and key not in units)
         own = {unit: (key,) for key, unit in units.items() if unit != IGNORE}
         readers = [(key, reader) for key in keys if (reader := payloads.reader_for(key))]
-        self.has_usage = bool(readers or self.unread or own) or not present.isdisjoint(_COUNTS | _COSTS)
+        self.has_usage = bool(readers or self.unread or own) or not present.isdisjoint(_USAGE)
 
         own_facts = {key for emitter in self._emitters for key in emitter.facts} if scope.name else emitters.FACTS
-        self._facts = [
-            key for key in keys if key in own_facts or key in _FACTS - emitters.FACTS or _is_raw(key, "model")
-        ]
+        self._facts = [key for key in keys if key in own_facts or key in _SHARED_FACTS or _is_raw(key, "model")]
         self.look = itemgetter(-2, -1, *range(len(self._facts)))  # what a description depends on
         self.wanted = list(self._facts)
         self.descriptions: Memo[tuple[Any, ...], Description] = Memo(self.describe)
+        self._recorded = recorded = tuple(key for key in keys if _is_recorded(key))
+        self.usage_objects = frozenset(key for key in recorded if replies.USAGE_KEY.search(key))
         # Nothing on such a span can make it a call or a tool.
-        found = [each for key in keys if (each := replies.KEY.search(key)) and not payloads.reader_for(key)]
-        self._recorded = recorded = tuple(each.string for each in found)
-        self.usage_objects = frozenset(each.string for each in found if each["usage"])
         self.is_plain = not (
             self.has_usage
             or recorded
@@ -98,14 +102,14 @@ class Layout:
             self.wanted.clear()
 
         spoken = [each for each in names.VOCABULARIES if not present.isdisjoint(each["input"] + each["output"])]
-        if not spoken:  # any other count alone still shows that something was used
+        if not spoken and self.has_usage:  # any other count alone still shows that something was used
             spoken = [each for each in names.VOCABULARIES if any(map(present.intersection, each.values()))][:1]
         if own:  # with the conventions' names, since an emitter may spell only some counts its own way
             spoken = [each for each in spoken if each is not names.GEN_AI] + [names.GEN_AI | own]
         self.vocabularies = list(map(self._count_positions, spoken))
-        given = (unit for each in (*names.VOCABULARIES, own) for unit in each if not present.isdisjoint(each[unit]))
-        self._counted = frozenset(given)
-        self.may_be_flattened = self.unread if not spoken and is_record_scope(scope.name) else ()
+        self._counted = frozenset((*own, *(_COUNTS[key] for key in keys if key in _COUNTS)))
+        self.is_record = is_record_scope(scope.name)
+        self.may_be_flattened = self.unread if not spoken and self.is_record else ()
         self.payloads = [(self._position((key,)), reader) for key, reader in readers]
         self.url = self._position(signs.URL) if self.is_plain and taught.model_calls else -1
         self.sampling = [(key, self._position((key,))) for key in keys if key in signs.SAMPLING]
@@ -138,16 +142,21 @@ class Layout:
         kind = description.kind
         description.may_claim = kind in (Kind.CALL, Kind.UNKNOWN) or (self.has_usage and kind is not Kind.FREE)
         if kind in (Kind.CALL, Kind.UNKNOWN):
-            description.replies = self._recorded
+            description.replies = tuple(key for key in self._recorded if key not in description.reads)
+        has_more = self.payloads or self.unread or self.cost or self.has_error_type or self.is_record
+        has_rules = description.is_free or description.more_usage or description.amend or description.replies
+        description.is_simple = (
+            kind in (Kind.CALL, Kind.SUM) and bool(description.model) and not (has_more or has_rules)
+        )
         if not self._taught.model_calls:
             description.sign = 0
             description.may_claim &= (self.has_usage or kind is Kind.CALL) and not description.traits & traits.METRIC
         return description
 
     def _position(self, candidates: Sequence[str]) -> int:
-        key = next((key for key in candidates if key in self._keys), None)
-        if key is None:
+        if self._keys.isdisjoint(candidates):
             return -1
+        key = next(filter(self._keys.__contains__, candidates))
         if key not in self.wanted:
             self.wanted.append(key)
         return self.wanted.index(key)

@@ -11,7 +11,17 @@ from msgspec.structs import replace
 from otelcost.core import traits
 from otelcost.core.memo import Memo
 from otelcost.core.usage import Usage
-from otelcost.dialects.counts import CACHE, NOTHING, REASONING, Reading, as_count, as_number, larger, normalise
+from otelcost.dialects.counts import (
+    CACHE,
+    NOTHING,
+    REASONING,
+    Reading,
+    as_count,
+    as_number,
+    larger,
+    normalise,
+    read_counts,
+)
 
 Fields = Mapping[str, Any]
 
@@ -166,23 +176,23 @@ def first(fields: Fields, *names: str) -> Any:
 
 
 def _openai(usage: Fields, ins: Fields, excluded: int, has_rare: bool = False) -> Reading:
-    outs = part(usage, "completion_tokens_details", "output_tokens_details", "output_token_details")
+    outs = usage.get("completion_tokens_details") or usage.get("output_tokens_details")
+    outs = outs if type(outs) is dict else part(usage, "output_token_details")
     is_chat = "prompt_tokens" in usage or "completion_tokens" in usage
     given = {**usage, **ins}
 
     has_audio = ins.get("audio_tokens") or ins.get("audio") or outs.get("audio_tokens") or outs.get("audio")
     rare = _rare_counts(usage, ins, outs) if has_rare or has_audio or "image_tokens" in outs else _EMPTY
     lifetimes = rare and written(rare["cache_write_default"], rare["cache_write_1h"])
-    return normalise(
-        excluded,
+    counts = (
         usage.get("prompt_tokens" if is_chat else "input_tokens"),
         usage.get("completion_tokens" if is_chat else "output_tokens"),
         usage.get("total_tokens"),
         given.get("cached_tokens") or next(filter(None, map(given.get, _READS)), None),
         next(filter(None, map(given.get, _WRITES)), ins.get("cache_creation") or lifetimes or None),
-        next(filter(None, map(outs.get, _THOUGHTS)), usage.get("reasoning_tokens")),
-        **rare,
+        outs.get("reasoning_tokens") or next(filter(None, map(outs.get, _THOUGHTS)), usage.get("reasoning_tokens")),
     )
+    return read_counts(excluded, counts, rare)
 
 
 def _rare_counts(usage: Fields, ins: Fields, outs: Fields) -> dict[str, Any]:
@@ -212,16 +222,15 @@ def _anthropic(usage: Fields, _: Fields, excluded: int) -> Reading:
         )
     if usage.get("server_tool_use"):
         rare["web_search"] = part(usage, "server_tool_use").get("web_search_requests")
-    return normalise(
-        excluded,
+    counts = (
         usage.get("input_tokens"),
         usage.get("output_tokens"),
         usage.get("total_tokens"),
         usage.get("cache_read_input_tokens") or first(usage, "cache_read_tokens", "cached_tokens"),
         usage.get("cache_creation_input_tokens") or first(usage, "cache_write_tokens", "cache_creation_tokens"),
         part(usage, "output_tokens_details").get("thinking_tokens", usage.get("reasoning_tokens")),
-        **rare,
     )
+    return read_counts(excluded, counts, rare)
 
 
 def _transcription(usage: Fields, *_: object) -> Reading:

@@ -16,10 +16,10 @@ from otelcost.dialects.payloads import dict_as_json
 from otelcost.dialects.provider_usage import Metered, combined, read_usage
 
 # Never a request, which quotes earlier replies.
+USAGE_KEY = re.compile(r"(?:^|[._:])usage(?:_?[Mm]etadata|_metrics)?$")
 KEY = re.compile(
-    r"""(?:^|[._:]) (?: output(?:\.value|_data)? | response(?:_data|\.body|_metadata)? | completion | result
-                     | spanOutputs | provider_?[Mm]etadata | (?P<usage>usage(?:_?[Mm]etadata|_metrics)?) )$""",
-    re.VERBOSE,
+    r"(?:^|[._:])(?:output(?:\.value|_data)?|response(?:_data|\.body|_metadata)?|completion|result|spanOutputs"
+    rf"|provider_?[Mm]etadata)$|{USAGE_KEY.pattern}"
 )
 _FLAT_INPUT = re.compile(r"(.*\.|)(?:prompt_tokens|input_tokens|inputTokens|promptTokenCount|prompt_token_count)")
 
@@ -109,13 +109,16 @@ def flattened(attributes: Attributes) -> str:
 
 def _usages(text: str) -> list[Metered]:
     usages: list[Metered] = []
-    at = tries = 0
+    at, tries, previous = 0, 0, None
     while tries < _MOST_USAGES and (found := _USAGE.search(text, at)):
         at, tries = found.end(), tries + 1
         try:
             usage = _object_at(text, at)[0] if text.startswith('{"', at) else _from_repr(text, at)
         except (ValueError, RecursionError):
             continue
+        if usage == previous:  # frameworks repeat it
+            continue
+        previous = usage
         if (metered := read_usage(usage)) and (metered.usage.input or metered.usage.output):
             usages.append(metered)
     return usages

@@ -26,7 +26,7 @@ def rules(span: Description) -> None:
         span.kind = Kind.SUM
         span.traits |= traits.OUTER
         span.scope += " (outer)"
-    span.more_usage = _usage_with_metadata
+    span.more_usage, span.reads = _usage_with_metadata, (_METADATA,)
     if span.provider == "openai" and not span.has_cache_counts and not span.traits & traits.EMBEDDING:
         span.traits |= traits.OMITS_CACHE
 

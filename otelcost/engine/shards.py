@@ -73,13 +73,15 @@ def unpack_traces(parts: Iterable[bytes], only: set[str] | None = None) -> Itera
     """The whole traces of one shard, one at a time."""
     runs: dict[str, list[Raw]] = {}
     for trace_id, run in chain.from_iterable(map(_decode_runs, filter(None, parts))):
-        if only is None or trace_id in only:
-            runs.setdefault(trace_id, []).append(run)
+        if trace_id in runs:
+            runs[trace_id].append(run)
+        elif only is None or trace_id in only:
+            runs[trace_id] = [run]
     for trace_id, packed in runs.items():
-        observations = _decode_observations(packed[0])
-        for run in packed[1:]:
-            observations += _decode_observations(run)
-        yield trace_id, observations
+        if len(packed) == 1:
+            yield trace_id, _decode_observations(packed[0])
+        else:
+            yield trace_id, list(chain.from_iterable(map(_decode_observations, packed)))
 
 
 def unpack_calls(parts: Iterable[bytes]) -> list[Call]:

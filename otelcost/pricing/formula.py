@@ -27,7 +27,7 @@ class Card(Struct, frozen=True, cache_hash=True):
         each: dict[str, Money] = {}
         for unit in UNITS:
             declared = prices.get(unit.name)
-            each[unit.name] = each.get(unit.fallback, 0) if declared is None else from_usd(declared / unit.per)
+            each[unit.name] = each.get(unit.fallback, 0) if declared is None else from_usd(declared, unit.per)
         return cls.at(each, frozenset(UNIT.keys() - prices.keys()))
 
     @classmethod
