@@ -5,7 +5,7 @@ Copies have the same input count, so calls can be split by that count and merged
 
 import re
 from collections.abc import Callable, Iterator
-from itertools import chain, islice
+from itertools import islice
 from operator import attrgetter
 
 from otelcost.accounting.merge import absorb, ids_differ, is_counted, same_model, share_a_scope
@@ -16,7 +16,6 @@ IN_TIME_ORDER = attrgetter("start", "end", "trace_id", "span_id")
 
 _RESOURCE_AND_INPUT = attrgetter("claim.resource", "claim.usage.input")
 _INPUT_AND_OUTPUT = attrgetter("claim.usage.input", "claim.usage.output")
-_RESPONSE_ID = attrgetter("claim.response_id")
 _RELAY = traits.GATEWAY | traits.RELAYED
 _SHORTEST_PROOF = 6  # characters after any prefix: Ollama's ids have three digits
 SURE_PROOF = 20  # with it
@@ -79,12 +78,12 @@ def is_proof(response_id: str) -> bool:
 
 
 def merge_by_id(calls: list[Call], fits: Callable[[Call, Call], bool]) -> list[Call]:
-    spare = [(each.spare_id, call) for call in calls if call.merged for each in call.merged if each.spare_id]
     first: dict[str, Call] = {}
     by_id: dict[str, list[Call]] = {}
-    for response_id, call in chain(zip(map(_RESPONSE_ID, calls), calls, strict=True), spare):
-        if response_id and (known := first.setdefault(response_id, call)) is not call:
-            by_id.setdefault(response_id, [known]).append(call)
+    for call in calls:
+        for response_id in call.response_ids() if call.merged else (call.claim.response_id,):
+            if response_id and (known := first.setdefault(response_id, call)) is not call:
+                by_id.setdefault(response_id, [known]).append(call)
     if not by_id:
         return calls
     absorbed: dict[int, Call] = {}  # each with the call that stands for it now

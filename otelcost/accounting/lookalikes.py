@@ -23,9 +23,10 @@ def mark_lookalikes(calls: list[Call]) -> None:
     """Of calls with counts, before copies are merged: the mark stays only on those whose every span has it."""
     nameless = [call for call in calls if len(call.claim.response_id) < SURE_PROOF and not _has_id(call)]
     runs: dict[tuple[int, int], list[Call]] = {counts: [] for counts in map(_COUNTS, nameless)}
-    for call, counts in zip(calls, map(_COUNTS, calls), strict=True) if runs else ():
-        if counts in runs:
-            runs[counts].append(call)
+    for call in calls if runs else ():
+        usage = call.claim.usage
+        if (run := runs.get((usage.input, usage.output))) is not None:
+            run.append(call)
     for run in runs.values():
         if len(run) > 1:
             run.sort(key=IN_TIME_ORDER)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from operator import attrgetter
 
 from otelcost.core.doubts import LOST_SPANS, Doubt
 from otelcost.core.observations import Observation
@@ -10,8 +9,6 @@ from otelcost.core.times import HOUR, LATEST, is_dated
 
 # A caller in another service, or a filter that keeps only model spans, leaves orphans of a few kinds.
 LEAST_KINDS = 6
-
-_PARENT, _SPAN = attrgetter("parent_id"), attrgetter("span_id")
 
 
 class MissingParents:
@@ -47,7 +44,7 @@ class MissingParents:
 
 def missing_parents(trace_id: str, observations: list[Observation]) -> Doubt | None:
     """Of a whole trace."""
-    lacking = set(map(_PARENT, observations))
+    lacking = {seen.parent_id for seen in observations}
     if len(lacking) >= LEAST_KINDS:
-        lacking.difference_update(map(_SPAN, observations))
+        lacking.difference_update([seen.span_id for seen in observations])
     return MissingParents(trace_id).add(observations) if len(lacking) >= LEAST_KINDS else None

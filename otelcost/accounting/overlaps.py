@@ -9,7 +9,6 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable
 from itertools import accumulate, islice
-from operator import attrgetter
 from typing import NamedTuple
 from zlib import crc32
 
@@ -33,7 +32,6 @@ _MOST_SLOTS = 1 << 18
 _MOST_INTERVALS = 1 << 16
 _ANY_SCOPE = None  # it comes first, and spares most calls the look at each scope
 _WITNESS_SLOTS = 4093
-_WITNESS = attrgetter("claim.resource", "claim.scope", "claim.traits")
 
 Witness = tuple[
     int, str, int
@@ -47,7 +45,7 @@ class Interval(NamedTuple):
     scope: str
     start: int
     end: int
-    response_ids: tuple[str, ...]
+    response_ids: list[str]
 
 
 def is_matched_by_time(call: Call) -> bool:
@@ -55,15 +53,12 @@ def is_matched_by_time(call: Call) -> bool:
 
 
 def interval(call: Call) -> Interval:
-    ids = tuple(call.response_ids()) if call.merged or call.claim.response_id else ()
-    return Interval(call.claim.resource, call.claim.scope, call.start, call.end, ids)
+    return Interval(call.claim.resource, call.claim.scope, call.start, call.end, call.response_ids())
 
 
 def witnesses_of(calls: list[Call]) -> set[Witness]:
-    return {
-        (resource % _WITNESS_SLOTS, scope, found & traits.INPUT_IN_DOUBT)
-        for resource, scope, found in set(map(_WITNESS, calls))
-    }
+    claims, in_doubt = [call.claim for call in calls], traits.INPUT_IN_DOUBT
+    return {(claim.resource % _WITNESS_SLOTS, claim.scope, claim.traits & in_doubt) for claim in claims}
 
 
 class OverlapFilter:

@@ -10,8 +10,6 @@ The steps look at different slices of a run, so each can be spread over processe
 """
 
 from collections.abc import Iterable, Mapping
-from itertools import chain
-from operator import attrgetter
 
 from msgspec import Struct, field
 
@@ -70,8 +68,8 @@ def find_calls(traces: Traces) -> Candidates:
         found.shortfalls += of_trace.shortfalls
         if len(observations) > LEAST_KINDS and (doubt := missing_parents(trace_id, observations)):
             found.doubts.add(doubt)
-    if any(map(attrgetter("threshold"), chain.from_iterable(traces.values()))):
-        found.doubts |= sampling_doubts(chain.from_iterable(traces.values()))
+    if sampled := [seen for observations in traces.values() for seen in observations if seen.threshold]:
+        found.doubts |= sampling_doubts(sampled)
     return found
 
 

@@ -60,6 +60,8 @@ def judge(span: Call, children: Iterable[Child]) -> Judgement:
         return _judge_sign(span, below)
     if len(below.calls) > len(below.counted):
         # A call accounts for the signs below it. A total with other calls below it leaves each request to be matched.
+        if not below.counted and _hides_requests(claim, below.calls):
+            span.claim = claim = replace(claim, traits=claim.traits | traits.HIDDEN_USAGE)
         is_total = claim.traits & (_SUM | traits.UNSURE) and (below.counted or below.settled.sample)
         below.calls = _without(traits.AGENT_SIGN if is_total else traits.SIGN, below.calls)
     if claim.traits & (_SUM | traits.UNSURE) and _measures(claim.usage) != _ONE_REQUEST:
@@ -114,6 +116,12 @@ def _judge_sign(span: Call, below: _Below) -> Judgement:
     elif span.claim.traits & traits.AGENT_SIGN and all(call.claim.traits & traits.EMBEDDING for call in found):
         return _judgement(span, calls, below)
     return _judgement(None if calls[1:] or not calls else calls[0], calls, below, "there are calls below it")
+
+
+def _hides_requests(claim: Claim, calls: list[Call]) -> bool:
+    """One reply's counts cannot cover two requests that were served, as when a cut stream is asked for again."""
+    scopes = [call.claim.scope for call in calls if call.claim.traits & traits.ENDPOINT_SIGN]
+    return len(set(scopes)) < len(scopes) and not claim.traits & (_SUM | traits.UNSURE | traits.EMBEDDING)
 
 
 def _take_off_earlier_counts(calls: list[Call]) -> None:

@@ -60,21 +60,26 @@ def _rate_at(model: "ModelInfo", moment: datetime, with_tiers: bool, implied: Pr
     if base.unpriced or not with_tiers:
         return base
     tiers = {}
+    for name, (context, known_from) in _tiers(model).items():
+        # Before a tier's first price the catalogue falls back to the standard one, which says nothing about the tier.
+        # That first price holds instead, as far back as the standard price beside it does.
+        when = max(moment, datetime.combine(known_from, moment.timetz()))
+        if when == moment or _rate(model.get_prices(when), implied) == base:
+            tier = _rate(model.get_prices(when, context), implied, {above for above, _ in base.long_context})
+            if not tier.unpriced:
+                tiers[name] = replace(tier, prices=_less_repeats(tier.prices, base.prices))
+    return replace(base, tiers=dict(sorted(tiers.items())))
+
+
+def _tiers(model: "ModelInfo") -> dict[str, tuple[Any, date]]:
+    """How to ask for each tier, and the day of its first price."""
+    found: dict[str, tuple[Any, date]] = {}
     for variant in model.price_variants or ():
         (key, name), *more = variant.when.items()
-        if more or key not in _TIER_KEYS or name == "default":
-            continue
-        when = moment
-        if variant.constraint and not variant.constraint.active(moment):
-            # Before its start the catalogue falls back to the standard price. The tier's first price holds instead,
-            # as far back as the standard one does.
-            when = datetime.combine(getattr(variant.constraint, "start_date", _EPOCH), moment.timetz())
-            if name in tiers or when < moment or _rate(model.get_prices(when), implied) != base:
-                continue
-        tier = _rate(model.get_prices(when, variant.when), implied, {above for above, _ in base.long_context})
-        if not tier.unpriced:
-            tiers[name] = replace(tier, prices=_less_repeats(tier.prices, base.prices))
-    return replace(base, tiers=dict(sorted(tiers.items())))
+        start = getattr(variant.constraint, "start_date", _EPOCH)
+        if not more and key in _TIER_KEYS and name != "default" and (name not in found or start < found[name][1]):
+            found[name] = variant.when, start
+    return found
 
 
 def _rate(price: "ModelPrice", implied: Prices, thresholds: set[int] | None = None) -> Rate:

@@ -64,9 +64,13 @@ class Call(Struct, array_like=True, omit_defaults=True, gc=False):
     def spans(self) -> list[SpanKey]:
         return [(self.trace_id, self.span_id), *[(each.trace_id, each.span_id) for each in self.merged]]
 
-    def response_ids(self) -> set[str]:
+    def response_ids(self) -> list[str]:
         """Its spans may know it by several, as a gateway's and the provider's."""
-        return {self.claim.response_id, *[each.spare_id for each in self.merged]} - {""}
+        ids = [self.claim.response_id] if self.claim.response_id else []
+        for each in self.merged:
+            if each.spare_id and each.spare_id not in ids:
+                ids.append(each.spare_id)
+        return ids
 
     def copy(self) -> "Call":
         """Merging changes a call in place, so one that is kept is merged as a copy."""

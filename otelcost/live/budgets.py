@@ -18,7 +18,7 @@ from otelcost.accounting.running_bill import difference
 from otelcost.accounting.tally import NOTHING, GroupKey, Sum, accumulate
 from otelcost.accounting.tracker import Change
 from otelcost.config.serve import PeriodBudget
-from otelcost.core.doubts import LOST_SPANS, SAMPLED, UNREADABLE_INPUT, Doubt
+from otelcost.core.doubts import LOST_SPANS, METRICS_SHOW_MORE, SAMPLED, UNREADABLE_INPUT, Doubt
 from otelcost.core.money import dollars, from_usd, to_usd
 from otelcost.core.observations import Call
 from otelcost.core.times import SECOND, is_dated, nanoseconds
@@ -37,7 +37,12 @@ STATES = ("ok", "warning", "exceeded", "unverifiable")
 # The span that prices a call may be just behind the one that could not.
 SETTLING_SECONDS = 5
 
-_MISSING = {UNREADABLE_INPUT: "the server refused spans", LOST_SPANS: "spans were lost", SAMPLED: "spans were sampled"}
+_MISSING = {
+    UNREADABLE_INPUT: "the server refused spans",
+    LOST_SPANS: "spans were lost",
+    SAMPLED: "spans were sampled",
+    METRICS_SHOW_MORE: "token metrics show more than the calls",
+}
 
 
 class Alert(Struct, tag_field="schema", tag="otelcost.alert.v1"):

@@ -325,3 +325,9 @@ def test_an_embedding_is_not_an_agents_own_call():
 
 def test_model_calls_false_lifts_the_signs_and_keeps_the_calls():
     assert bounds(agent(), chat(trace=2, at=(200, 201)), model_calls=False) == exactly("0.003")
+
+
+def test_two_served_requests_below_one_call_show_that_it_hides_one():
+    call = chat()
+    assert kinds(call, post(parent=call, at=(0, 0.4)), post(parent=call, at=(0.5, 1))) == ["hidden_usage"]
+    assert bounds(call, post(status=500, parent=call, at=(0, 0.4)), post(parent=call, at=(0.5, 1))) == exactly("0.003")
