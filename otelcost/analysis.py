@@ -186,7 +186,7 @@ class Analysis:
     def _report(self, outcome: Outcome[Any], bill: Bill, traces: int | None) -> Report:
         problems = [*outcome.problems, *self.problems]
         report = build_report(bill, self.rates, top=self.top, problems=problems, skipped=outcome.skipped, traces=traces)
-        more: dict[str, object] = {}
+        more: dict[str, object] = {"notes": [*report.notes, *outcome.notes]}
         if self.limit:
             reason = check_budget(bill.total, self.limit).reason or "the budget was reached"
             more["budget"] = check_budget(bill.total, self.limit, halt=self.halt and f"{reason}, so {self.halt}")

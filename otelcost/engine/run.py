@@ -26,6 +26,7 @@ class Outcome(Generic[T]):
     summaries: list[T]  # between them they cover each call once
     problems: list[Problem]
     skipped: list[Problem]
+    notes: list[str]
     doubts: list[Doubt]  # those of the problems included
     shards: ShardStore  # empty unless the run was asked to keep its traces
 
@@ -77,7 +78,9 @@ def run(
         names = ", ".join(Source(os.fspath(path), 0).name for path in paths[:3])
         account.problems.append(Problem(names or "input", "no traces found: check that the exporter has flushed"))
     doubts.update(account.doubts())
-    return Outcome(summaries, account.problems, account.skipped, sorted(doubts), traces or ShardStore(1, 0))
+    return Outcome(
+        summaries, account.problems, account.skipped, account.notes, sorted(doubts), traces or ShardStore(1, 0)
+    )
 
 
 def _runner_for(workload: Workload, scheduler: str | None) -> AbstractContextManager[Runner[Any]]:

@@ -56,6 +56,7 @@ class Account(Struct):
 
     problems: list[Problem] = field(default_factory=list)
     skipped: list[Problem] = field(default_factory=list)  # files in folders that are no traces
+    notes: list[str] = field(default_factory=list)
     has_records: bool = False
     _unread: list[Problem] = field(default_factory=list)  # those of `skipped` that may hold spend
     _logs: dict[Source, Log] = field(default_factory=dict)
@@ -79,6 +80,7 @@ class Account(Struct):
             self.problems += [Problem(_place(source, fault), fault.message) for fault in log.faults]
             if more := log.fault_count - len(log.faults):
                 self.problems.append(Problem(source.name, f"{more:,} more records could not be read"))
+        self.notes += sorted({note for log in self._logs.values() for note in log.notes})
         self._logs.clear()
 
     def doubts(self) -> set[Doubt]:

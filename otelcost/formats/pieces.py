@@ -39,6 +39,7 @@ class Log(Struct):
     may_hold_spend: bool = False  # one of those has the words of spans
     fault_count: int = 0
     faults: list[Fault] = field(default_factory=list)
+    notes: set[str] = field(default_factory=set)  # for the report: what was assumed in order to read it
 
     def note(self, fault: Fault) -> None:
         self.fault_count += 1
@@ -56,6 +57,7 @@ class Log(Struct):
         self.strangers += later.strangers
         self.may_hold_spend |= later.may_hold_spend
         self.fault_count += later.fault_count
+        self.notes |= later.notes
 
 
 def decode_piece(piece: Piece, log: Log) -> Iterator[Batch]:
