@@ -8,9 +8,12 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from operator import attrgetter
 
-from otelcost.accounting.merge import absorb, ids_differ, is_counted, same_model, share_a_scope
+from msgspec.structs import replace
+
+from otelcost.accounting.merge import absorb, ids_differ, is_counted, outputs_agree, same_model, share_a_scope
 from otelcost.core import traits
-from otelcost.core.observations import Call
+from otelcost.core.observations import Call, Claim
+from otelcost.core.usage import MOST_PROVISIONAL
 
 IN_TIME_ORDER = attrgetter("start", "end", "trace_id", "span_id")
 
@@ -20,6 +23,7 @@ _RELAY = traits.GATEWAY | traits.RELAYED
 _SHORTEST_PROOF = 6  # characters after any prefix: Ollama's ids have three digits
 SURE_PROOF = 20  # with it
 _TOO_SHORT = re.compile(rf"[a-z]+[-_].{{0,{_SHORTEST_PROOF - 1}}}", re.DOTALL)
+_PARTIAL_OUTPUT = traits.NO_OUTPUT | traits.GUESSED | traits.OMITS_THOUGHTS | traits.INTERRUPTED
 _MOST_RIVALS = 256  # bounds the search when thousands of like calls are in flight at once
 
 
@@ -144,9 +148,23 @@ def merge_overlapping(calls: list[Call], fits: Callable[[Call, Call], bool] | No
                 min(rivals, key=lambda each: (_distance(each, call), IN_TIME_ORDER(each))) if rivals[1:] else rivals[0]
             )
             del in_flight[_scopes(twin)][id(twin)], kept[id(twin)]
+            may_be_two = _may_be_two(twin.claim, call.claim)
             call = join(twin, call, "overlaps it in time, from another instrumentation")
+            if may_be_two:
+                call.claim = replace(call.claim, traits=call.claim.traits | traits.HIDDEN_USAGE)
         kept[id(call)] = in_flight.setdefault(_scopes(call), {})[id(call)] = call
     return list(kept.values())
+
+
+def _may_be_two(one: Claim, other: Claim) -> bool:
+    """Whether their outputs differ, with no id in common, in a way that no emitter's habit explains."""
+    if one.usage.output == other.usage.output or (one.response_id and one.response_id == other.response_id):
+        return False
+    less, more = (one, other) if one.usage.output < other.usage.output else (other, one)
+    is_partial = less.traits & _PARTIAL_OUTPUT or less.usage.output <= MOST_PROVISIONAL or more.traits & traits.GUESSED
+    return not (
+        is_partial or outputs_agree(less, more) or less.usage.output == more.usage.output - more.usage.reasoning
+    )
 
 
 def _still_running(group: dict[int, Call], call: Call) -> list[Call]:

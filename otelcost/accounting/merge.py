@@ -5,7 +5,8 @@ from msgspec.structs import replace
 from otelcost.core import traits
 from otelcost.core.model_names import FAMILY
 from otelcost.core.observations import Call, Claim, Merged
-from otelcost.core.usage import richest
+from otelcost.core.records import is_record_scope
+from otelcost.core.usage import MOST_PROVISIONAL, richest
 
 # A doubt that either span can settle stays only if both have it.
 _IF_BOTH = (
@@ -24,6 +25,7 @@ _IF_EITHER = (traits.EMBEDDING | traits.INTERRUPTED | traits.REPLIED | traits.HI
     | traits.GATEWAY
     | traits.RELAYED
 )
+_MADE_UP = traits.GUESSED | traits.OUTPUT_INFLATED
 _OWN_IDS = traits.MADE_UP_ID | traits.GATEWAY  # a gateway gives its client an id of its own
 _OF_COST = traits.ANY_COST | traits.COST_UNPROVEN
 _WEAKEST_FIRST = (
@@ -55,6 +57,16 @@ def ids_differ(one: Claim, other: Claim) -> bool:
     return one.response_id != other.response_id
 
 
+def outputs_agree(one: Claim, other: Claim) -> bool:
+    """Some emitters add a stream's provisional count to the final one."""
+    return abs(one.usage.output - other.usage.output) <= MOST_PROVISIONAL and one.usage.output > 0
+
+
+def lacks_the_cache_of(less: Claim, more: Claim) -> bool:
+    read, write = more.usage.cache_read, more.usage.cache_write
+    return 0 < more.usage.input - less.usage.input in (read + write, read, write)
+
+
 def has_scope(call: Call, scope: str) -> bool:
     return call.claim.scope == scope or any(each.scope == scope for each in call.merged)
 
@@ -82,6 +94,8 @@ def absorb(call: Call, other: Call, evidence: str) -> None:
 
 
 def _combine(ours: Claim, theirs: Claim) -> Claim:
+    if (ours.traits ^ theirs.traits) & _MADE_UP:
+        ours, theirs = _with_habits_of(ours, theirs), _with_habits_of(theirs, ours)
     both, either = ours.traits & theirs.traits, ours.traits | theirs.traits
     found = (both & _IF_BOTH & ~_OF_COUNTS) | (either & _IF_EITHER)
     if is_counted(ours) != is_counted(theirs):
@@ -97,12 +111,19 @@ def _combine(ours: Claim, theirs: Claim) -> Claim:
         exact = theirs if ours.traits & traits.OUTPUT_INFLATED else ours
         if (either ^ both) & traits.OUTPUT_INFLATED and not exact.traits & traits.NO_OUTPUT:
             usage = replace(usage, output=max(exact.usage.output, usage.reasoning + usage.audio_output))
+        elif ours.usage.output != theirs.usage.output and outputs_agree(ours, theirs) and "claude" in ours.model:
+            found |= traits.OUTPUT_INFLATED
+        if found & traits.INPUT_IN_DOUBT and (lacks_the_cache_of(ours, theirs) or lacks_the_cache_of(theirs, ours)):
+            found &= ~traits.CACHE_UNPLACED
     if either & traits.GATEWAY and ours.resource != theirs.resource:
         found |= traits.RELAYED
     if either & traits.BAD_COUNT and found & traits.NO_USAGE:
         found |= traits.BAD_COUNT
 
     costed = theirs if either & traits.ANY_COST and _cost_rank(theirs) > _cost_rank(ours) else ours
+    of_cost = costed.traits & _OF_COST
+    if of_cost & traits.COST_UNPROVEN and ours.scope != theirs.scope and not both & traits.ANY_COST:
+        of_cost = traits.COST_ESTIMATED  # the other emitter saw the same reply, and no charge in it
     named = theirs if ours.model != theirs.model and _name_rank(theirs) > _name_rank(ours) else ours
     identified = theirs if theirs.response_id and _id_rank(theirs) > _id_rank(ours) else ours
     request_model = ours.request_model
@@ -111,7 +132,7 @@ def _combine(ours: Claim, theirs: Claim) -> Claim:
     return Claim(
         ours.scope,
         ours.resource,
-        found | (costed.traits & _OF_COST) | (identified.traits & traits.MADE_UP_ID),
+        found | of_cost | (identified.traits & traits.MADE_UP_ID),
         named.model,
         request_model,
         _provider(ours.provider, theirs.provider),
@@ -123,6 +144,12 @@ def _combine(ours: Claim, theirs: Claim) -> Claim:
         tuple(sorted({*ours.unread, *theirs.unread})) if theirs.unread else ours.unread,
         (ours.parts or theirs.parts) if found & traits.QUOTED else (),
     )
+
+
+def _with_habits_of(claim: Claim, span: Claim) -> Claim:
+    """A log record that repeats a span's counts is no second witness to them."""
+    is_echo = is_record_scope(claim.scope) and claim.usage.output == span.usage.output
+    return replace(claim, traits=claim.traits | span.traits & _MADE_UP) if is_echo else claim
 
 
 def _cost_rank(claim: Claim) -> int:

@@ -12,7 +12,7 @@ from otelcost.core.doubts import METRICS_SHOW_MORE, Doubt
 from otelcost.core.memo import Memo
 from otelcost.core.observations import Call, Observation
 from otelcost.core.times import HOUR, is_dated
-from otelcost.pricing.margins import MOST_PROVISIONAL
+from otelcost.core.usage import MOST_PROVISIONAL
 
 _MOST_POINTS_KNOWN = 1 << 18  # to tell a point that is sent again
 _maker = Memo[str, str](lambda scope: re.split(r"[._ ]", scope.removeprefix("com."))[0]).__getitem__

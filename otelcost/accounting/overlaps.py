@@ -12,9 +12,17 @@ from itertools import accumulate, islice
 from typing import NamedTuple
 from zlib import crc32
 
-from otelcost.accounting.duplicates import IN_TIME_ORDER, join, merge_by_id, merge_overlapping
+from otelcost.accounting.duplicates import IN_TIME_ORDER, is_proof, join, merge_by_id, merge_overlapping
 from otelcost.accounting.losses import lost_spans
-from otelcost.accounting.merge import absorb, has_scope, ids_differ, is_counted, same_model
+from otelcost.accounting.merge import (
+    absorb,
+    has_scope,
+    ids_differ,
+    is_counted,
+    lacks_the_cache_of,
+    outputs_agree,
+    same_model,
+)
 from otelcost.core import traits
 from otelcost.core.doubts import Doubt
 from otelcost.core.observations import Call, Claim
@@ -151,10 +159,10 @@ def _differ_by_the_cache(one: Call, other: Call) -> bool:
     less, more = (
         (one.claim, other.claim) if one.claim.usage.input < other.claim.usage.input else (other.claim, one.claim)
     )
-    cached = more.usage.cache_read + more.usage.cache_write
-    is_fresh_input = cached > 0 and less.usage.input == more.usage.input - cached
-    is_in_doubt = less.traits & traits.INPUT_IN_DOUBT and not is_matched_by_time(one) and not is_matched_by_time(other)
-    return bool(is_in_doubt and is_fresh_input and less.usage.output == more.usage.output)
+    if not less.traits & traits.INPUT_IN_DOUBT or is_matched_by_time(one) or is_matched_by_time(other):
+        return False
+    has_one_id = less.response_id == more.response_id and is_proof(less.response_id)
+    return lacks_the_cache_of(less, more) and (has_one_id or outputs_agree(less, more))
 
 
 def _one_is_blind(one: Call, other: Call) -> bool:

@@ -22,6 +22,7 @@ from otelcost.accounting.tree import (
 from otelcost.accounting.wrappers import Child, Judgement, judge
 from otelcost.core import traits
 from otelcost.core.absences import doubts_from
+from otelcost.core.model_names import may_serve
 from otelcost.core.observations import Call, Claim, Labels, Observation
 
 IN_START_ORDER = attrgetter("start", "span_id")
@@ -50,7 +51,12 @@ def calls_in_trace(trace_id: str, observations: list[Observation]) -> TraceCalls
 def as_call(trace_id: str, seen: Observation, labels: Labels | None, model: str = "") -> Call:
     """A span with a claim, and the labels and the model that are in force at it."""
     claim: Claim = seen.claim  # type: ignore[assignment]
-    if model and not claim.model and not claim.traits & (traits.SIGN | traits.EMBEDDING):
+    if (
+        model
+        and not claim.model
+        and not claim.traits & (traits.SIGN | traits.EMBEDDING)
+        and may_serve(claim.provider, model)
+    ):
         # Only as the request's, so that a copy that knows better still merges with it, and wins.
         claim = replace(
             claim, request_model=model, traits=claim.traits | doubts_from(claim.traits, model, claim.provider)

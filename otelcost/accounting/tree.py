@@ -3,7 +3,8 @@
 import msgspec
 from msgspec.structs import replace
 
-from otelcost.core.observations import Labels, Observation
+from otelcost.core import traits
+from otelcost.core.observations import UNNAMED, Labels, Observation
 
 Tree = dict[str, Observation]  # by span id
 
@@ -80,7 +81,8 @@ def inherited_labels(tree: Tree, spans: list[Observation]) -> dict[str, Labels |
 def model_passed_on(seen: Observation, from_above: str) -> str:
     """The model of the calls below this span that name none. A tool may use any, and an embedder's is no chat's."""
     model = seen.claim.model if seen.claim and seen.claim.model else seen.idle_model
-    return "" if seen.is_tool or "embed" in model else model or from_above
+    is_another_agent = model == UNNAMED or (not model and seen.claim and seen.claim.traits & traits.SUM)
+    return "" if seen.is_tool or is_another_agent or "embed" in model else model or from_above
 
 
 def model_above(tree: Tree, seen: Observation, known: dict[str, str]) -> str:

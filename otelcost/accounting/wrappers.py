@@ -9,7 +9,7 @@ from msgspec.structs import astuple, replace
 
 from otelcost.accounting.duplicates import merge_duplicates
 from otelcost.accounting.losses import Shortfall, lost_spans
-from otelcost.accounting.merge import absorb, ids_differ, is_counted, same_model
+from otelcost.accounting.merge import absorb, ids_differ, is_counted, lacks_the_cache_of, outputs_agree, same_model
 from otelcost.accounting.overlaps import MAY_MATCH_BY_TIME
 from otelcost.core import traits
 from otelcost.core.observations import Call, Claim
@@ -146,7 +146,10 @@ def _repeated_call(claim: Claim, counted: list[Call]) -> Call | None:
     if not same and len(counted) == 1 and not claim.traits & _SUM:
         # One of the two left the cache out of its input, and gave no count to add back.
         inner = counted[0].claim
-        if inner.usage.output == usage.output > 0 and same_model(claim, inner) and not ids_differ(claim, inner):
+        is_alike = inner.usage.output == usage.output > 0 or (
+            lacks_the_cache_of(claim, inner) and outputs_agree(claim, inner)
+        )
+        if is_alike and same_model(claim, inner) and not ids_differ(claim, inner):
             same = counted
     return same[-1] if same else None
 

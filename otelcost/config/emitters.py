@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from otelcost.core.teaching import IGNORE, Teaching
+from otelcost.core.teaching import IGNORE, MODEL, Teaching
 from otelcost.core.units import UNIT
 
 
@@ -22,8 +22,10 @@ class EmitterSettings(BaseModel):
     @classmethod
     def _are_known(cls, units: dict[str, str]) -> dict[str, str]:
         for attribute, unit in units.items():
-            if unit not in (*UNIT, "total", IGNORE):
-                raise ValueError(f"{attribute}: {unit!r} is no unit. Use one of {', '.join(UNIT)}, total or {IGNORE}")
+            if unit not in (*UNIT, "total", MODEL, IGNORE):
+                raise ValueError(
+                    f"{attribute}: {unit!r} is no unit. Use one of {', '.join(UNIT)}, total, {MODEL} or {IGNORE}"
+                )
         return units
 
     def teaching(self, scope: str) -> Teaching:

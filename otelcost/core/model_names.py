@@ -21,6 +21,7 @@ _SNAPSHOT_MARK = re.compile(
 _BEDROCK_VERSION = re.compile(r"-v\d:\d$")
 _CLAUDE_REVISION = re.compile(r"-v\d$")  # only for Claude: deepseek-v3 is a model, not a revision
 _RELEASE_MARKS = re.compile(r"(?:-(?:preview|exp|beta|\d{4,8}|\d\d-\d\d(?:\d\d)?))+|(?<=-\d{3})-v\d")
+_OWN_MODELS = {"anthropic": "claude", "gcp.gemini": "gem", "x_ai": "grok", "deepseek": "deepseek"}
 _MOST_PARTS = 8
 
 
@@ -63,6 +64,11 @@ def region(name: str) -> str:
     """Bedrock's inference profile prefix in a canonical name, such as `us`."""
     found = _REGION.match(name.rpartition("/")[2])
     return found[0].rstrip(".") if found else ""
+
+
+def may_serve(provider: str, model: str) -> bool:
+    """Some providers serve only their own models."""
+    return _OWN_MODELS.get(provider, "") in model.lower()
 
 
 def is_a_release_of(response_model: str, request_model: str) -> bool:

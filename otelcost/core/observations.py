@@ -5,6 +5,7 @@ from msgspec import Struct, field
 from otelcost.core.usage import NO_COUNTS, Usage
 
 Labels = dict[str, str]  # values to group by, under the key that the user asked for
+UNNAMED = "unknown"  # the model of an agent that names none, which need not be that of the agent above it
 
 
 class Claim(Struct, array_like=True, omit_defaults=True, gc=False):

@@ -17,6 +17,8 @@ WORD = b"oken"  # in the bytes of every record that can hold usage
 _COUNT = re.compile(r"(?:input|output|prompt|completion)[._]?tokens?(?:[._]?count)?$|token_count\.", re.IGNORECASE)
 _IS_COUNT: Memo[str, bool] = Memo(lambda key: bool(_COUNT.search(key)) and "max" not in key, limit=1 << 14)
 _OF_A_MODEL = re.compile(r"model|gen_ai|llm|usage|prompt|completion|cache", re.IGNORECASE)
+# Codex's stream that broke and request that was refused, and Gemini CLI's either.
+_OF_A_FAILED_CALL = (("conversation.id", "event.kind"), ("conversation.id", "attempt"), ("prompt_id", "model_name"))
 # A record is written near the end of its call, a little before or after the span of that call ends.
 _SLACK = SECOND
 _LONGEST_NAME = 200
@@ -40,8 +42,8 @@ def tells_of_a_call(keys: Collection[str]) -> bool:
     """A parser has input tokens too. A record of a reply with no counts is a call of unknown cost."""
     if "gen_ai.operation.name" in keys and ("gen_ai.response.model" in keys or "gen_ai.response.id" in keys):
         return True
-    if "error.message" in keys and "conversation.id" in keys and ("event.kind" in keys or "attempt" in keys):
-        return True  # Codex, on a stream that broke or a request that was refused
+    if "error.message" in keys and any(all(map(keys.__contains__, marks)) for marks in _OF_A_FAILED_CALL):
+        return True
     return has_usage(keys) and any(map(_OF_A_MODEL.search, keys))
 
 

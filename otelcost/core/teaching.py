@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 from otelcost.core import traits
 
-IGNORE = "ignore"
+IGNORE, MODEL = "ignore", "model"
 
 _LEFT_OUT = traits.OMITS_CACHE | traits.OMITS_WRITES | traits.OMITS_INPUT | traits.OMITS_THOUGHTS
 
 
 class Teaching(NamedTuple):
     scope: str = "*"  # its name, or the start of it and then *
-    units: tuple[tuple[str, str], ...] = ()  # attributes, each with the count that it holds, or IGNORE
+    units: tuple[tuple[str, str], ...] = ()  # attributes, each with the count that it holds, MODEL or IGNORE
     input_includes_cache: bool | None = None
     output_includes_reasoning: bool | None = None
     caching: bool = True

@@ -26,6 +26,7 @@ else:
         gc=False,
     )
 
+MOST_PROVISIONAL = 32  # output tokens that a stream reports at its start, where a handful is usual
 NO_COUNTS = Usage()  # of one request
 ZERO = Usage(*[0] * len(UNITS))
 

@@ -5,7 +5,7 @@ import re
 from otelcost.core import traits
 from otelcost.core.absences import doubts_from
 from otelcost.core.teaching import Teaching
-from otelcost.dialects.counts import CACHE, REASONING
+from otelcost.dialects.counts import CACHE, REASONING, UNCOUNTED_CACHE
 from otelcost.dialects.description import Description
 from otelcost.dialects.scopes import OPENINFERENCE, OTEL
 
@@ -14,7 +14,7 @@ _OTEL = "genai. google_genai google_generativeai vertexai botocore bedrock opena
 _OPENINFERENCE = "openai anthropic bedrock google_ langchain litellm llama_index claude_agent_sdk agno"
 _OTHERS = """openlit. logfire. litellm pydantic-ai strands. gcp.vertex.agent mlflow. langfuse-sdk com.anthropic.
     claude-code claude_code codex github.copilot lmnr.tracer gen_ai @traceloop/instrumentation-anthropic otelcost
-    @mastra/ @voltagent/"""
+    @mastra/ @voltagent/ @openlit/instrumentation-anthropic"""
 _OMIT_ZEROS = (
     *(OTEL + name for name in _OTEL.split()),
     *(OPENINFERENCE + name for name in _OPENINFERENCE.split()),
@@ -31,6 +31,8 @@ def mark_absences(span: Description, taught: Teaching) -> None:
     span.excluded |= REASONING * (taught.output_includes_reasoning is False)
     if span.traits & traits.EMBEDDING:
         return
+    if "claude" in span.model.lower():  # its output count always has its thinking
+        span.excluded |= UNCOUNTED_CACHE
     if not span.emitter.name.startswith(_OMIT_ZEROS) and span.keys.isdisjoint(_OMIT_ZEROS_ON_ANY_SCOPE):
         span.traits |= 0 if "reasoning" in span.counted else traits.NO_REASONING_COUNT
         if not span.has_cache_counts:

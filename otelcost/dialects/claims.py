@@ -8,6 +8,7 @@ from otelcost.core.memo import Memo
 from otelcost.core.observations import Claim
 from otelcost.core.spans import Attributes, Codec, Keys, Span
 from otelcost.core.tiers import tier_name
+from otelcost.core.times import QUICKEST_REQUEST
 from otelcost.core.usage import NO_COUNTS, Usage
 from otelcost.dialects import failures, names, signs
 from otelcost.dialects.counts import NOTHING, Reading, as_count, as_number, larger, read_counts
@@ -22,6 +23,7 @@ _UNUSUAL_IDS = ('"', *_LIBRARY_IDS)
 _IN_DOUBT = traits.CACHE_DOUBTS | traits.OMITS_THOUGHTS | traits.CONVENTION_UNKNOWN
 _HALF_COUNTED = traits.NO_READ_COUNT | traits.NO_WRITE_COUNT
 UNSET_OR_OK = (0, 1)
+_FEWEST_TOKENS = 8  # of any request
 _TIERS = Memo(tier_name)
 _CALL, _UNKNOWN = Kind.CALL, Kind.UNKNOWN
 
@@ -82,6 +84,10 @@ def _completed(
         claim.traits |= traits.DECLINED if "refusal" in reason else 0
     if not claim.model:
         claim.model = claim.request_model = _requested_model(attributes)
+        is_bare = not claim.model and reading is NOTHING and usage == NO_COUNTS and not claim.unread and not claim.cost
+        is_instant = span.parent_id and span.start and 0 <= span.end - span.start < QUICKEST_REQUEST
+        if is_bare and is_instant:  # it marks a step of a call, such as a token
+            return None
     if layout.is_record and span.parent_id:
         if what.kind is Kind.SUM:  # the total of the span that it names, whose calls are beside it and not below
             return signs.sign(what.scope, claim.resource, traits.AGENT_SIGN, None)
@@ -115,8 +121,9 @@ def _add_accounts(
         text = value if type(value := attributes.get(key)) is str else as_text(value)
         if reply := read_reply(f"usage={text}" if key in layout.usage_objects else text, own[0], (key,)):
             break
-    if layout.may_be_flattened and not reply and own is NOTHING:
-        reply = read_reply(flattened(attributes), NO_COUNTS, layout.may_be_flattened)
+    if layout.may_be_flattened and not reply and not what.more_usage and (own is NOTHING) == layout.is_record:
+        text, keys = flattened(attributes)
+        reply = read_reply(text, own[0], layout.unread if layout.is_record else keys)
     if reply:
         quoted = reply.metered
         if what.kind is not _CALL and own is NOTHING:
@@ -210,6 +217,8 @@ def _unexplained(unread: list[str], usage: Usage, attributes: Attributes) -> Ite
             cached = usage.cache_read + usage.cache_write if unit in ("input", "total") else 0
             if count in (known, known - cached):
                 continue
+        if count and count < _FEWEST_TOKENS and names.ANY_TOKENS.fullmatch(key):
+            continue
         if count or isinstance(parse(value), dict):
             yield key
 

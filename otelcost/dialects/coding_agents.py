@@ -55,6 +55,10 @@ def _refused_or_lost(claim: Claim, attributes: Attributes) -> None:
 def gemini_rules(span: Description) -> None:
     if span.name == "gemini_cli.api_response":
         _read_as_call(span, _GEMINI, REASONING)
+    elif span.name == "gemini_cli.api_error":
+        span.kind, span.model = Kind.CALL, span.text("model")
+    elif span.name.endswith("operation.details") and "input" not in span.counted:  # the twin of such an error
+        span.kind = Kind.FREE
 
 
 def _read_as_call(span: Description, names: dict[str, str], excluded: int) -> None:

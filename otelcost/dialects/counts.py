@@ -11,6 +11,7 @@ from otelcost.core.usage import NO_COUNTS, Usage, consistent, richest
 # What the emitter leaves out of its input and output counts.
 CACHE = 1
 REASONING = 2
+UNCOUNTED_CACHE = 4  # if the total is above the two, that is the cache
 
 MAX_COUNT = 10**15
 MAX_COST = 10**12
@@ -97,6 +98,8 @@ def _with_what_was_left_out(
         tokens_in += cached
         if surplus >= cached and surplus != reasoning:
             surplus -= cached
+    if surplus > 0 and excluded & UNCOUNTED_CACHE and surplus != reasoning:
+        return tokens_in + surplus, out, reasoning
     if surplus > 0:
         # The total reveals reasoning. Gemini's also holds tool-use prompts, which are input.
         reasoning = reasoning or surplus

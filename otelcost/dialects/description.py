@@ -32,7 +32,7 @@ _OPERATIONS = {
     **_kinds(
         Kind.CALL,
         """chat generate_content text_completion realtime_inference completion acompletion responses aresponses
-        llm chat_model generation call_llm embeddings embedding aembedding""",
+        llm messages chat_model generation call_llm embeddings embedding aembedding""",
     ),
     **_kinds(
         Kind.SUM,

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from otelcost.core import traits
 from otelcost.core.observations import Claim
+from otelcost.core.records import is_record_scope
 from otelcost.core.spans import Attributes
 from otelcost.core.teaching import IGNORE
 from otelcost.core.times import QUICKEST_REQUEST
@@ -114,6 +115,16 @@ def _openlit(span: Description) -> None:
         span.kind = Kind.FREE
     elif operation in ("chat", "embeddings") and not span.model:  # a failed call has only its name
         span.kind, span.model, span.request_model = Kind.CALL, model, model
+
+
+def _openlit_js(span: Description) -> None:
+    span.estimates_cost = True
+    is_stream = span.text("gen_ai.request.is_stream") == "true"
+    if "instrumentation-anthropic" in span.emitter.name or span.provider == "anthropic":
+        span.excluded |= CACHE
+        span.traits |= traits.OUTPUT_INFLATED if is_stream or is_record_scope(span.scope) else 0
+    elif is_stream and not span.has_cache_counts:
+        span.traits |= traits.GUESSED
 
 
 def _logfire(span: Description) -> None:
@@ -291,7 +302,7 @@ _VOLTAGENT_UNITS = (
 def _voltagent(span: Description) -> None:
     """Only the agent has the whole usage. Its one model span covers every request, and has the last one's counts."""
     if span.text("span.type") == "llm":
-        span.kind, span.model = Kind.UNKNOWN, span.text("llm.model")
+        span.kind = Kind.UNKNOWN
     elif "usage.prompt_tokens" in span.keys:
         span.kind, span.model = Kind.SUM, span.text("ai.model.name")
         span.traits |= traits.OMITS_WRITES if "claude" in span.model else 0
@@ -314,6 +325,7 @@ EMITTERS = (
     Emitter(_openllmetry_gemini, (OTEL + "google_generativeai", OTEL + "vertexai")),
     Emitter(_openinference_openai, (OPENINFERENCE + "openai",)),
     Emitter(_openlit, ("openlit.",), facts=("gen_ai.request.stream",), sees_bare_spans=True),
+    Emitter(_openlit_js, ("@openlit/", "openlit (log "), facts=("gen_ai.request.is_stream",)),
     Emitter(_logfire, ("logfire.openai", "logfire.anthropic"), facts=("logfire.span_type", "url")),
     Emitter(
         litellm.rules, ("litellm",), ("litellm.call_id", "metadata.usage_object"), litellm.FACTS, sees_bare_spans=True
@@ -326,9 +338,9 @@ EMITTERS = (
     Emitter(claude.code_rules, (CLAUDE_CODE, "claude-code", "claude_code"), facts=claude.FACTS, sees_bare_spans=True),
     Emitter(claude.agent_sdk_rules, (OPENINFERENCE + "claude_agent_sdk",)),
     Emitter(coding_agents.codex_rules, ("codex",), facts=coding_agents.FACTS, sees_bare_spans=True),
-    Emitter(coding_agents.gemini_rules, ("gemini-cli",), facts=coding_agents.FACTS),
+    Emitter(coding_agents.gemini_rules, ("gemini-cli",), facts=coding_agents.FACTS, sees_bare_spans=True),
     Emitter(_input_leaves_out_cache, ("@traceloop/instrumentation-anthropic", OTEL + "ag2")),
-    Emitter(_estimates_cost, (OPENINFERENCE + "litellm",)),
+    Emitter(_estimates_cost, (OPENINFERENCE + "litellm", OPENINFERENCE + "beeai")),
     Emitter(_llamaindex, ("llamaindex.",), sees_bare_spans=True),
     Emitter(
         _monocle,
@@ -341,7 +353,7 @@ EMITTERS = (
         _voltagent,
         ("@voltagent/",),
         ("voltagent.operation_id", "llm.model_index"),
-        facts=("span.type", "llm.model", "ai.model.name"),
+        facts=("span.type", "ai.model.name"),
         sees_bare_spans=True,
         units=_VOLTAGENT_UNITS,
     ),

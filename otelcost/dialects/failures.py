@@ -35,7 +35,7 @@ def broke_off(attributes: Attributes) -> bool:
 
 def _was_interrupted(attributes: Attributes) -> bool:
     exceptions = [event.attributes for event in attributes.events()]
-    said = [attributes.span.status.message, attributes.get(names.ERROR_TYPE)]
+    said = [attributes.span.status.message, attributes.get(names.ERROR_TYPE), attributes.get("error.message")]
     said += [each.get(key) for each in exceptions for key in ("exception.type", "exception.message")]
     words = "\n".join({str(each) for each in said if each}).lower()
     if _CONNECTION_ERROR.search(words):

@@ -1,5 +1,6 @@
 """Where the wanted values are among a span's attributes. Worked out once for each list of keys."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
@@ -10,12 +11,14 @@ from otelcost.core import traits
 from otelcost.core.memo import Memo
 from otelcost.core.records import is_record_scope
 from otelcost.core.spans import Keys, Pick, Scope
-from otelcost.core.teaching import IGNORE, Teaching
+from otelcost.core.teaching import IGNORE, MODEL, Teaching
 from otelcost.dialects import emitters, hosts, names, payloads, replies, scopes, signs
 from otelcost.dialects.absences import mark_absences
 from otelcost.dialects.description import Description, Kind, describe
 
 RECENT = 64
+
+_LIBRARY = re.compile(r"instrument|^@|^(?:braintrust|weave|langsmith|langtrace|sentry|agentops|opik|helicone|portkey)")
 
 _COMMON = ("input", "output", "total", "cache_read", "cache_write", "reasoning")  # in the order of `read_counts`
 _MODELS = frozenset((*names.RESPONSE_MODEL, *names.REQUEST_MODEL))
@@ -80,11 +83,16 @@ class Layout:
         self.ignored = frozenset(key for key, unit in named.items() if unit == IGNORE)
         self.unread = tuple(key for key in keys if _is_unread(key) and key not in units)
         own = {unit: (key,) for key, unit in units.items() if unit != IGNORE}
+        self._model = own.pop(MODEL, ())
         readers = [(key, reader) for key in keys if (reader := payloads.reader_for(key))]
         self.has_usage = bool(readers or self.unread or own) or not present.isdisjoint(_USAGE)
 
         own_facts = {key for emitter in self._emitters for key in emitter.facts} if scope.name else emitters.FACTS
-        self._facts = [key for key in keys if key in own_facts or key in _SHARED_FACTS or _is_raw(key, "model")]
+        self._facts = [
+            key
+            for key in keys
+            if key in own_facts or key in _SHARED_FACTS or key in self._model or _is_raw(key, "model")
+        ]
         self.look = itemgetter(-2, -1, *range(len(self._facts)))  # what a description depends on
         self.wanted = list(self._facts)
         self.descriptions: Memo[tuple[Any, ...], Description] = Memo(self.describe)
@@ -109,8 +117,9 @@ class Layout:
         self.vocabularies = list(map(self._count_positions, spoken))
         self._counted = frozenset((*own, *(_COUNTS[key] for key in keys if key in _COUNTS)))
         self.is_record = is_record_scope(scope.name)
-        self.may_be_flattened = self.unread if not spoken and self.is_record else ()
+        self.may_be_flattened = bool(self.unread) and bool(spoken or self.is_record)
         self.payloads = [(self._position((key,)), reader) for key, reader in readers]
+        self.may_sign = taught.model_calls
         self.url = self._position(signs.URL) if self.is_plain and taught.model_calls else -1
         self.sampling = [(key, self._position((key,))) for key in keys if key in signs.SAMPLING]
         self.response_id = self._position((*names.RESPONSE_ID, *(key for key in keys if _is_raw(key, "id"))))
@@ -126,6 +135,8 @@ class Layout:
     def describe(self, look: Sequence[Any]) -> Description:
         name, _, *facts = look
         description = describe(name, self._scope, dict(zip(self._facts, facts, strict=True)), self._keys, self._counted)
+        if model := description.text(*self._model):
+            description.model = description.request_model = model
         known = self._emitters
         if not self._scope.name:
             description.scope = scopes.likely_scope(name, self._keys, description.provider)
@@ -136,7 +147,7 @@ class Layout:
         hosts.place(description)
         if self._taught.costs_are_charges is not None:
             description.estimates_cost = not self._taught.costs_are_charges
-        is_library = bool(self._scope.version) or "instrument" in description.scope
+        is_library = bool(self._scope.version or _LIBRARY.search(description.scope))
         description.cannot_know_charge = is_library and hosts.returns_no_charge(description)
         mark_absences(description, self._taught)
         kind = description.kind

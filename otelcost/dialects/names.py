@@ -27,7 +27,7 @@ RESPONSE_MODEL = (
     "mlflow.llm.model",
     "langfuse.observation.model.name",
 )
-REQUEST_MODEL = ("gen_ai.request.model", "ai.model.id", "llm.request.model_name")
+REQUEST_MODEL = ("gen_ai.request.model", "ai.model.id", "llm.request.model_name", "llm.model")
 PROVIDER = (
     "gen_ai.provider.name",
     "gen_ai.system",
@@ -227,6 +227,8 @@ USAGE_LIKE = re.compile(
       | tokens?[._](?:in|out|input|output|prompt|completion|total|used)$""",
     re.VERBOSE | re.IGNORECASE,
 )
+# Nothing in these says whose tokens they are.
+ANY_TOKENS = re.compile(r"(?:(?:auth|session|oauth)[._])?(?:tokens|token[._-]?count)", re.IGNORECASE)
 # Limits, speeds, copies and parts of counts that are read elsewhere.
 NOT_USAGE = re.compile(
     r"""max|limit|budget|remaining|per_?second|time_|count_tokens|\.request\.|^pydantic_ai\.|^http\.

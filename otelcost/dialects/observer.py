@@ -1,11 +1,12 @@
 """Turn batches of spans into observations."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from otelcost.core import traits
 from otelcost.core.memo import Memo
-from otelcost.core.observations import Claim, Labels, Observation, Traces
+from otelcost.core.observations import UNNAMED, Claim, Labels, Observation, Traces
 from otelcost.core.records import WORD, Record, as_batches, has_usage, tells_of_a_call
 from otelcost.core.spans import Attributes, Batch, Keys, Resource, Scope, Span
 from otelcost.core.teaching import Teachings, teaching_for
@@ -14,8 +15,10 @@ from otelcost.dialects import names, signs
 from otelcost.dialects.claims import UNSET_OR_OK, read_claim
 from otelcost.dialects.description import Kind, as_text
 from otelcost.dialects.layout import RECENT, Layout, Layouts
+from otelcost.dialects.replies import has_a_reply
 
 _TOOL, _FREE, _CALL, _UNKNOWN = Kind.TOOL, Kind.FREE, Kind.CALL, Kind.UNKNOWN
+_OF_A_STREAM = re.compile(r"chunk|delta", re.IGNORECASE)  # their counts run, so the last one has the call's
 _MINUTE = 60 * SECOND
 
 
@@ -63,6 +66,8 @@ class Observer:
             known_keys, layout, pick = recent[len(keys) % RECENT]
             if known_keys != keys:
                 _, layout, pick = layouts.locate(keys)
+            if layout.is_plain and _CLIENTS[span.name] and layout.may_sign and not span.status.is_error:
+                seen.claim = signs.sign(batch.scope.name, resource, traits.AGENT_SIGN, resource_labels)
             if pick:
                 values = decode(span, pick)
                 if layout.labels:
@@ -96,6 +101,7 @@ class Observer:
                 seen.is_tool = True
             elif what.sign and what.kind is not _FREE and (span.status.code in UNSET_OR_OK or not span.status.is_error):
                 seen.claim = signs.sign(what.scope, resource, what.sign, resource_labels)
+                seen.idle_model = UNNAMED
             if what.model:
                 seen.idle_model, seen.is_free = what.model, what.kind is _FREE or what.kind is _CALL
 
@@ -120,10 +126,14 @@ def _records(spans: Sequence[Span], batch: Batch) -> Iterator[Record]:
     wanted = set(map(id, spans))
     for span, keys in zip(batch.spans, batch.keys, strict=True):
         if id(span) in wanted and not has_usage(keys):
-            for number, event in enumerate(batch.codec.events(span)):
-                if tells_of_a_call(event.attributes):
-                    time = span.end and span.end + number  # so that two like events stay two
-                    yield Record(event.name, time, span.trace_id, span.span_id, event.attributes)
+            telling = {
+                event.name if _OF_A_STREAM.search(event.name) else number: (number, event)
+                for number, event in enumerate(batch.codec.events(span))
+                if tells_of_a_call(event.attributes) or has_a_reply(event.attributes)
+            }
+            for number, event in telling.values():
+                time = span.end and span.end + number  # so that two like events stay two
+                yield Record(event.name, time, span.trace_id, span.span_id, event.attributes)
 
 
 def _labels(layout: Layout, values: list[Any]) -> Labels | None:
@@ -135,5 +145,6 @@ def _labels(layout: Layout, values: list[Any]) -> Labels | None:
     return labels or None
 
 
+_CLIENTS: Memo[str, bool] = Memo(signs.names_a_client)
 _ENDPOINTS: Memo[str, bool] = Memo(signs.is_model_endpoint, limit=1024)
 _THRESHOLDS: Memo[str, int] = Memo(signs.threshold_in_state)

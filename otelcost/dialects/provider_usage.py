@@ -44,7 +44,7 @@ _READS = (
     "flex_cache_read",
     "priority_cache_read",
 )
-_WRITES = ("cache_write_tokens", "cache_creation_input_tokens", "cache_creation_tokens")
+_WRITES = ("cache_write_tokens", "cache_creation_input_tokens", "cache_creation_tokens", "cached_creation_tokens")
 _THOUGHTS = ("reasoning_tokens", "reasoning", "flex_reasoning", "priority_reasoning")
 _AUDIO = ("audio_tokens", "audio")
 _RARE_FIELDS = frozenset(
@@ -65,7 +65,7 @@ _COUNT_FIELD = re.compile(r"tokens?(?:_?count)?$|_(?:requests|units|queries|call
 # The counts that are read, and those that are only parts of them. Case and underscores do not matter.
 _KNOWN_FIELD = re.compile(
     r"""(?: prompt | completion | input | output | total | candidates | thoughts | reasoning | tooluseprompt
-          | (?:prompt)?cache(?:d|read|write|creation|hit|miss)(?:input|content|prompt)? | (?:in|out)put(?:audio|text)
+          | (?:prompt)?cache(?:d|read|write|d?creation|hit|miss)(?:input|content|prompt)? | (?:in|out)put(?:audio|text)
         )tokens?(?:count)? | web(?:search|fetch)requests | successfulrequests""",
     re.VERBOSE,
 )

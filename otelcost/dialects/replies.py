@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -12,6 +13,7 @@ from otelcost.core.spans import Attributes, Keys
 from otelcost.core.usage import Usage, richest, total
 from otelcost.dialects.counts import as_count
 from otelcost.dialects.description import as_text
+from otelcost.dialects.names import GEN_AI
 from otelcost.dialects.payloads import dict_as_json
 from otelcost.dialects.provider_usage import Metered, combined, read_usage
 
@@ -19,7 +21,7 @@ from otelcost.dialects.provider_usage import Metered, combined, read_usage
 USAGE_KEY = re.compile(r"(?:^|[._:])usage(?:_?[Mm]etadata|_metrics)?$")
 KEY = re.compile(
     r"(?:^|[._:])(?:output(?:\.value|_data)?|response(?:_data|\.body|_metadata)?|completion|result|spanOutputs"
-    rf"|provider_?[Mm]etadata)$|{USAGE_KEY.pattern}"
+    rf"|provider_?[Mm]etadata)(?:[._]json)?$|{USAGE_KEY.pattern}"
 )
 _FLAT_INPUT = re.compile(r"(.*\.|)(?:prompt_tokens|input_tokens|inputTokens|promptTokenCount|prompt_token_count)")
 
@@ -91,20 +93,26 @@ def _calls(usages: list[Metered], own: Usage) -> tuple[list[Metered], bool]:
     return calls, has_others
 
 
-def flattened(attributes: Attributes) -> str:
-    """For a log record or an event: the usage object whose fields it has as attributes, as a reply."""
-    prefixes = [found[1] for key in attributes.keys if (found := _FLAT_INPUT.fullmatch(key))]
+def has_a_reply(attributes: Mapping[str, Any]) -> bool:
+    return any(type(text) is str and KEY.search(key) and _USAGE.search(text) for key, text in attributes.items())
+
+
+def flattened(attributes: Attributes) -> tuple[str, Keys]:
+    """A usage object whose fields are attributes, as a reply, with the names of those."""
+    prefixes = [
+        found[1] for key in attributes.keys if (found := _FLAT_INPUT.fullmatch(key)) and key not in GEN_AI["input"]
+    ]
     prefix = max(prefixes, key=lambda each: sum(key.startswith(each) for key in attributes.keys), default=None)
     if prefix is None:
-        return ""
+        return "", ()
     usage: dict[str, Any] = {}
-    for key in attributes.keys:
-        if key.startswith(prefix) and (count := as_count(attributes.get(key))) is not None:
+    for key in (keys := tuple(key for key in attributes.keys if key.startswith(prefix))):
+        if (count := as_count(attributes.get(key))) is not None:
             detail, _, name = key.removeprefix(prefix).rpartition(".")
             if isinstance(fields := usage.setdefault(detail, {}) if detail else usage, dict):
                 fields[name] = count
     model = next((key for key in attributes.keys if key.rpartition(".")[2] in ("model", "model_name")), "")
-    return as_text({"model": attributes.get(model), "usage": usage})
+    return as_text({"model": attributes.get(model), "usage": usage}), keys
 
 
 def _usages(text: str) -> list[Metered]:

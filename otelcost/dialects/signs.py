@@ -13,7 +13,9 @@ URL = ("url.full", "http.url")
 # Each with how its value gives the share of traces that were kept.
 SAMPLING: dict[str, Callable[[float], float]] = {
     **dict.fromkeys(("sampling.adjusted_count", "SampleRate"), lambda one_in: 1 / one_in),
-    **dict.fromkeys(("sampling.probability", "sampler.param", "_dd.rule_psr", "_dd.agent_psr"), float),
+    **dict.fromkeys(
+        ("sampling.probability", "sampler.param", "sentry.sample_rate", "_dd.rule_psr", "_dd.agent_psr"), float
+    ),
     "_MS.sampleRate": lambda percent: percent / 100,
 }
 
@@ -34,6 +36,9 @@ _ENDPOINT_ENDS = (
 _MAY_SERVE_CLAUDE = re.compile(
     r"anthropic|claude|llm|gateway|proxy|model|inference|router|\b(?:gen)?ai\b|//(?:localhost|127\.0\.0\.1)"
 )
+_SENDS_TEXTS = re.compile(r"sms|whatsapp|mail|notif")
+_PROVIDER = re.compile(r"open_?ai|anthropic|gemini|bedrock|mistral|cohere|groq", re.IGNORECASE)
+_METHOD_OF_A_CLIENT = re.compile(r"chat|completion|messages|embed|generate|prompt|responses", re.IGNORECASE)
 _STATUS = ("http.response.status_code", "http.status_code")
 _METHOD = ("http.request.method", "http.method", "method")
 
@@ -43,9 +48,15 @@ def sign(scope: str, resource: int, kind: int, labels: Labels | None) -> Claim:
 
 
 def is_model_endpoint(url: str) -> bool:
-    if "/v1/messages" in url and not _MAY_SERVE_CLAUDE.search(url):  # many services that send texts have this path
+    # Many services that send texts have this path.
+    if "/v1/messages" in url and (_SENDS_TEXTS.search(url) or not _MAY_SERVE_CLAUDE.search(url)):
         return False
     return url.partition("?")[0].endswith(_ENDPOINT_ENDS) and _ENDPOINT.search(url) is not None
+
+
+def names_a_client(name: str) -> bool:
+    """As `OpenAiChatPromptDriver.run()` does. A route may be named after a provider and call none."""
+    return "/" not in name and bool(_PROVIDER.search(name) and _METHOD_OF_A_CLIENT.search(name))
 
 
 def was_served(request: Attributes) -> bool:

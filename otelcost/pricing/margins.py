@@ -14,11 +14,10 @@ from otelcost.core import traits
 from otelcost.core.money import Money
 from otelcost.core.observations import Claim
 from otelcost.core.units import PARTS, UNIT, UNITS, Unit, Unrated
-from otelcost.core.usage import Usage
+from otelcost.core.usage import MOST_PROVISIONAL, Usage
 from otelcost.pricing.formula import Card
 
 LEAST_CACHED = 1024  # no provider caches a shorter prompt unasked
-MOST_PROVISIONAL = 32  # output tokens that a stream reports at its start, where a handful is usual
 
 _CACHES = re.compile(r"gpt|\bo\d|claude|gemini|deepseek|grok|kimi|qwen|glm|nova", re.IGNORECASE)
 _REGIONAL_UPLIFT = Fraction(1, 10)

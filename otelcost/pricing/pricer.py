@@ -15,7 +15,7 @@ from otelcost.core.observations import Call, Claim
 from otelcost.core.teaching import IGNORE, own_scope, teaching_for
 from otelcost.core.times import DAY, is_dated
 from otelcost.core.units import COMMON, SIDE, UNITS, Unrated
-from otelcost.core.usage import NO_COUNTS
+from otelcost.core.usage import MOST_PROVISIONAL, NO_COUNTS
 from otelcost.pricing import margins
 from otelcost.pricing.formula import Card
 from otelcost.pricing.margins import Margin
@@ -141,7 +141,7 @@ class Pricer:
         if counts[COMMON:] != _NOTHING_RARE:
             case = (*map(bool, counts), usage.requests > 1)
         if claim.traits & traits.OUTPUT_INFLATED:
-            case = case, usage.output > margins.MOST_PROVISIONAL
+            case = case, usage.output > MOST_PROVISIONAL
         if sizes:
             case = case, bisect_left(sizes, usage.input)
         if starts or hours:

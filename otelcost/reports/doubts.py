@@ -40,7 +40,7 @@ _UNPRICED = {
     ),
     Reason.LOST_ATTRIBUTES: ("no token counts, as the SDK dropped attributes", _KEEP_ATTRIBUTES),
     Reason.AGENT_ONLY: (
-        "no model span, under an agent of {scope}",
+        "no model span, under an agent or a client of {scope}",
         "Instrument the agent's model client, or set `model_calls: false` for that emitter if it uses none.",
     ),
     Reason.REQUEST_ONLY: (

@@ -11,7 +11,7 @@ from otelcost.accounting.traces import PART_MARK, calls_in_trace
 from otelcost.accounting.tree import Tree, build_tree, cut_cycles
 from otelcost.core import traits
 from otelcost.core.money import to_usd
-from otelcost.core.observations import Call, Observation
+from otelcost.core.observations import UNNAMED, Call, Observation
 from otelcost.core.units import UNIT, Unrated
 from otelcost.pricing.formula import Card
 from otelcost.pricing.pricer import CostClass, Pricer, Tariff
@@ -110,7 +110,7 @@ def _verdict(
     if seen.is_free:
         why = "it counts tokens, prepares a request or reads a reply again, which is not billed"
         return {"model": seen.idle_model, "verdict": "free", "why": why}
-    if seen.idle_model:
+    if seen.idle_model not in ("", UNNAMED):
         return {"model": seen.idle_model, "verdict": "wrapper", "why": "it is not a model call, and has no usage"}
     return {}
 

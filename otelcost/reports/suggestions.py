@@ -61,16 +61,19 @@ def suggest_config(tally: Tally) -> str | None:
 def _emitter_lines(tally: Tally) -> list[str]:
     questions: dict[str, set[str]] = defaultdict(set)
     unread: dict[str, set[str]] = defaultdict(set)
+    caching = {(each.scope, each.model) for each, line in tally.lines.items() if line.usage.cache_read}
     for tariff, line in tally.lines.items():
         whys = [margin.why for margin in margins_in(tariff, line)]
         if keys := {_SETTLED_BY[why] for why in (*whys, tariff.reason) if why in _SETTLED_BY}:
             if _NO_CACHE in keys and line.usage.cache_read + line.usage.cache_write:
                 keys ^= {_NO_CACHE, "omits_zeros: true" + _IF_SO}
+            elif (tariff.scope, tariff.model) in caching or ("", tariff.model) in caching:
+                keys.discard(_NO_CACHE)
             questions[tariff.scope or "*"] |= keys
         if Why.UNREAD in whys or (tariff.cost_class is CostClass.UNPRICED and tariff.reason is Reason.UNREAD_USAGE):
             unread[tariff.scope or "*"].update(tariff.unread)
     lines = []
-    for scope in sorted(questions.keys() | unread.keys()):
+    for scope in sorted({scope for scope, keys in questions.items() if keys} | unread.keys()):
         lines += [f"  {yaml_key(scope)}:", *(f"    {key}" for key in sorted(questions[scope]))]
         lines += ["    units:"] if unread[scope] else []
         lines += [f"      {yaml_key(key)}: UNIT" for key in sorted(unread[scope])]

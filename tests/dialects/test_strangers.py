@@ -262,7 +262,7 @@ def test_a_reply_with_only_cache_reads_says_nothing_of_claudes_writes():
 def test_a_copy_that_leaves_out_the_cache_is_found_in_another_trace():
     whole = chat(1300, model=CLAUDE, more={READ: 1000, WRITE: 0}, scope="com.anthropic.sdk.python", trace=2)
     assert bounds(chat(300, model=CLAUDE), whole) == exactly("0.0027")
-    assert bounds(chat(300, 101, model=CLAUDE), whole)[2] is None
+    assert bounds(chat(300, 200, model=CLAUDE), whole)[2] is None
 
 
 def test_a_missing_model_comes_from_the_nearest_span_above():
@@ -331,3 +331,59 @@ def test_two_served_requests_below_one_call_show_that_it_hides_one():
     call = chat()
     assert kinds(call, post(parent=call, at=(0, 0.4)), post(parent=call, at=(0.5, 1))) == ["hidden_usage"]
     assert bounds(call, post(status=500, parent=call, at=(0, 0.4)), post(parent=call, at=(0.5, 1))) == exactly("0.003")
+
+
+def test_a_total_above_claudes_counts_is_its_cache_and_not_output():
+    cost = report(chat(300, model=CLAUDE, more={"gen_ai.usage.total_tokens": 2400}), config=CONFIG).cost
+    assert (cost.prompt_tokens, cost.completion_tokens, cost.complete) == (2300, 100, False)
+    assert cost.low_usd <= D("0.003")
+
+
+def test_a_copy_without_the_cache_may_also_overstate_its_output():
+    whole = chat(1300, model=CLAUDE, more={READ: 1000, WRITE: 0}, scope="com.anthropic.sdk.python")
+    low, total, high = bounds(chat(300, 101, model=CLAUDE), whole)
+    assert low <= D("0.0027") <= total == high < D("0.0028")
+
+
+def test_like_inputs_with_outputs_that_nothing_explains_may_be_two_calls():
+    assert kinds(chat(), chat(1000, 900, scope="other")) == ["hidden_usage"]
+
+
+@pytest.mark.parametrize("place", ["attribute", "event"])
+def test_a_reply_on_any_span_is_found(place):
+    events = [{"name": "llm.reply", "attributes": key_values({"response": json.dumps(REPLY)})}]
+    found = span(events=events) if place == "event" else span(attributes={"acme.output_json": json.dumps(REPLY)})
+    assert bounds(found)[1:] == exactly("0.004")[1:]
+
+
+def test_the_chunks_of_a_stream_are_one_call():
+    events = [
+        {
+            "name": "chunk",
+            "attributes": key_values({"gen_ai.usage.input_tokens": 1000, "gen_ai.usage.output_tokens": out}),
+        }
+        for out in (10, 50, 100)
+    ]
+    assert bounds(chat(None, None, events=events)) == exactly("0.003")
+
+
+def test_a_model_is_not_taken_from_another_agent_or_provider():
+    root = agent()
+    inner = agent(model=None, parent=root)
+    assert kinds(root, inner, chat(model=None, parent=inner)) == ["no_model"]
+    assert kinds(root, chat(model=None, parent=root, more={"gen_ai.provider.name": "anthropic"})) == ["no_model"]
+
+
+def test_a_user_can_name_the_attribute_with_the_model():
+    assert bounds(chat(model=None, more={"acme.engine": "gpt-4o"}), units={"acme.engine": "model"}) == exactly("0.003")
+
+
+def test_a_span_named_for_a_model_client_is_a_sign_and_ordinary_spans_are_not():
+    assert kinds(span("OpenAiChatPromptDriver.run()")) == ["agent_without_calls"]
+    assert bounds(span("OpenAiChatPromptDriver.run()"), chat()) == exactly("0.003")
+    for ordinary in (
+        span("POST /openai/chat"),
+        span("POST /login", {"token.count": 1}),
+        post("https://sms-gateway.example/v1/messages"),
+    ):
+        assert bounds(ordinary) == exactly("0")

@@ -153,3 +153,12 @@ def test_codex_is_given_the_kind_of_exporter_that_its_config_has(tmp_path, monke
     command, _ = with_telemetry(["codex", "exec", "hi"], "http://new")
     assert (command[0], command[1], command[-2:]) == ("codex", "-c", ["exec", "hi"])
     assert tomllib.loads(command[2])["otel"]["exporter"][kind]["endpoint"].startswith("http://new")
+
+
+def test_a_request_that_gemini_refused_is_not_billed(tmp_path):
+    error = {"event.name": "gemini_cli.api_error", "model": "gpt-4o", "model_name": "gpt-4o", "prompt_id": "p"}
+    error |= {"error.message": "quota", "error.type": "ApiError"}
+    twin = {key: DETAILS[key] for key in list(DETAILS)[:3]} | {"gen_ai.response.model": "gpt-4o"}
+    (tmp_path / "logs.json").write_text(json.dumps(logs(error, twin, GEMINI, scope="gemini-cli")))
+    cost = otelcost.analyze(tmp_path / "logs.json", config=RATES).cost
+    assert (cost.calls, cost.failed_calls, cost.complete) == (1, 1, True)

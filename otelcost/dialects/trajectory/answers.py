@@ -21,6 +21,7 @@ _STATE_KEYS = {
     "haystack": ("agent", "messages"),
     "google_adk": ("content", "invocation_id"),
 }
+_OBJECT = re.compile(r"<[\w. <>]+ at 0x\w+>")  # a stream that was recorded unread
 _PYTHON_REPR = re.compile(r"[A-Z]\w+\(\w+=")
 
 
@@ -67,7 +68,9 @@ def _said(node: Node) -> str | None:
     if (output := span.get(*_OUTPUT)) is not None:
         if "crewai" in node.scope and isinstance(result := parse(output), dict) and "raw" in result:
             output = result["raw"]
-        return None if output == REDACTED or _is_state(node, output) else _text(output)
+        return (
+            None if output == REDACTED or _OBJECT.fullmatch(str(output)) or _is_state(node, output) else _text(output)
+        )
     answer = None if node.is_tool else parse(span.get(*_JSON_OUTPUT))
     return answer if isinstance(answer, str) else None
 

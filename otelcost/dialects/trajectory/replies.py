@@ -94,6 +94,9 @@ def read_reply(node: Node, *, is_model: bool) -> Reply | None:
         _read(response, reply)
     if raw and not _is_filled(reply):
         _read(python_literal(span.get(raw)), reply)
+    if is_model and not _is_filled(reply):  # as Sentry has them
+        _read(payload(span.get("gen_ai.response.tool_calls")), reply)
+        reply.text = text if isinstance(text := span.get("gen_ai.response.text"), str) else ""
     if "ai.operationId" in span.keys or "ai.response.text" in span.keys:
         text = span.get("ai.response.text", "ai.response.object", "ai.result.text")
         reply.text = reply.text or (text if isinstance(text, str) else "")

@@ -47,6 +47,8 @@ _PYTHON_CALL = {"args", "kwargs", "sanitize_inputs_outputs"}
 _ADK_BATCH = "(merged tools)"  # a span for the joint result of calls that have spans of their own
 _FINISH = ("gen_ai.response.finish_reasons", "ai.response.finishReason", "llm.finish_reason")
 _MAY_ASK = re.compile(r"tool|function|__REDACTED__", re.IGNORECASE)  # in a reply whose form is not known
+# Gemini's client can run tools by itself, and these record only its last round.
+_LAST_ROUND_ONLY = (".google_generativeai", ".google_ai_studio")
 _MOST_AT_ONCE = 256  # keeps the search for copies linear
 
 
@@ -173,6 +175,8 @@ def _complete(uses: list[_Use], requested: list[_Use]) -> None:
 def _hides_requests(nodes: list[Node], uses: list[_Use]) -> bool:
     """With no tool spans, only the model's replies can show that no tool, or no other tool, was called."""
     models = [node for node in nodes if node.seen.claim]
+    if not uses and any(node.scope.endswith(_LAST_ROUND_ONLY) for node in models):
+        return True
     reasons = [as_text(node.attributes.get(*_FINISH)).lower() for node in models]
     asking = [use.node.seen for use in uses]
     starts, ends = [seen.start for seen in asking], list(accumulate((seen.end for seen in asking), max))
