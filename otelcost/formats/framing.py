@@ -10,13 +10,13 @@ from typing import IO, NamedTuple
 
 from msgspec import Struct
 
-from otelcost.formats import archives, console, limits
+from otelcost.formats import archives, console, limits, parquet
 from otelcost.formats.compression import ZSTD_MAGIC, Blocks, blocks_of, decompress, is_compressed
 from otelcost.formats.limits import NotATraceError, UnreadableError
 from otelcost.formats.messages import Headers, Place, field_headers, find_messages, length_prefixes, read_messages
 from otelcost.formats.shapes import ACCEPTED
 from otelcost.formats.splitting import split_record
-from otelcost.formats.strangers import shows_spans
+from otelcost.formats.strangers import ExportedCallsError, is_csv_of_calls, shows_spans
 
 _HEAD = 1 << 16
 _SQLITE = b"SQLite format 3\0"
@@ -41,6 +41,7 @@ class Piece(Struct):
     places: list[Place] = []  # what is still in the file: see `read_places`
     size: int = 0
     lines: int = 0  # for RECORDS: how many lines of the file end in this piece
+    note: str = ""  # for the report: what was assumed in order to cut it
 
 
 class Nested(NamedTuple):
@@ -62,6 +63,9 @@ def cut(stream: IO[bytes], *, in_place: bool = False, layers: int = 0) -> Iterat
         yield from _cut_blocks(decompress(head, stream), layers + 1)
     elif archives.is_archive(head):
         yield from (Nested(name, _cut_blocks(blocks, layers + 1)) for name, blocks in archives.members(head, stream))
+    elif head.startswith(parquet.MAGIC):
+        for lines, note in parquet.read_rows(head, stream):
+            yield Piece(Framing.LINES, lines, size=len(lines), note=note)
     elif head.startswith(_SQLITE):
         raise _stranger("this is a database. If it is a ledger, it must be a plain file on a local disk", True)
     elif _is_length_prefixed(head):
@@ -105,6 +109,8 @@ def _messages(head: bytes, stream: IO[bytes], in_place: bool, headers: Headers) 
 
 
 def _cut_text(head: bytes, stream: IO[bytes], in_place: bool) -> Iterator[Piece]:
+    if is_csv_of_calls(head):
+        raise ExportedCallsError
     if not _JSON_START.match(head):  # a program may print a good deal before its first span
         head += stream.read(limits.PREAMBLE_BYTES)
     if b'"context": {' in head and console.SPAN_START.search(head):

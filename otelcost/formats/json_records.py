@@ -11,9 +11,10 @@ from msgspec import Raw
 
 from otelcost.core.records import WORD
 from otelcost.core.spans import Batch
-from otelcost.formats import otlp_json, shapes
+from otelcost.formats import clickhouse, otlp_json, shapes
 from otelcost.formats.limits import NotATraceError, UnreadableError
 from otelcost.formats.plain import SpanGatherer, parse
+from otelcost.formats.strangers import ExportedCallsError, are_exported_calls
 
 _CUT_OFF = "the JSON is cut off: export the file again, or wait until its writer has finished"
 _REQUEST_START = re.compile(rb'\{\s*"resource_?[Ss]pans"')
@@ -24,12 +25,12 @@ _values = msgspec.json.Decoder(Raw).decode_lines
 _outline = msgspec.json.Decoder(dict[str, Raw] | list[Raw]).decode
 
 
-def decode_record(record: bytes | Raw, damaged: list[str]) -> Iterator[Batch]:
+def decode_record(record: bytes | Raw, damaged: list[str], notes: set[str] | None = None) -> Iterator[Batch]:
     """The spans in one line or document. What could not be read is described in `damaged`.
 
     Raises NotATraceError for sound JSON that holds no telemetry.
     """
-    found = SpanGatherer(damaged)
+    found = SpanGatherer(damaged, notes)
     read_record(record, found)
     yield from found.take()
 
@@ -65,7 +66,11 @@ def _read(record: bytes | Raw, found: SpanGatherer) -> None:
     elif _METRICS.match(record) and WORD not in bytes(record) and len(_outline(record)) == 1:
         return
     value = parse(record)
+    if clickhouse.has_json_columns(value):
+        value = clickhouse.parse_json_columns(bytes(record))
     if not shapes.read_value(value, found) and value not in ({}, []):
+        if type(value) is dict and are_exported_calls(list(value)):
+            raise ExportedCallsError
         raise NotATraceError(f"this JSON is no trace: found {shapes.describe(value)}. {shapes.ACCEPTED}")
 
 

@@ -15,7 +15,7 @@ from otelcost.formats.json_records import decode_record, read_record
 from otelcost.formats.limits import NotATraceError, UnreadableError
 from otelcost.formats.plain import SpanGatherer, parse
 from otelcost.formats.shapes import read_value
-from otelcost.formats.strangers import shows_spans
+from otelcost.formats.strangers import ExportedCallsError, shows_spans
 
 MOST_FAULTS = 20  # listed for one file; the others are counted
 
@@ -61,6 +61,8 @@ class Log(Struct):
 
 
 def decode_piece(piece: Piece, log: Log) -> Iterator[Batch]:
+    if piece.note:
+        log.notes.add(piece.note)
     if piece.framing is Framing.LINES:
         yield from _decode_lines(piece.data, log)
     elif piece.framing is Framing.CONSOLE:
@@ -71,7 +73,7 @@ def decode_piece(piece: Piece, log: Log) -> Iterator[Batch]:
         for offset, record in piece.records:
             damaged: list[str] = []
             try:
-                yield from decode_record(record, damaged) if in_document else decode_message(record, damaged)
+                yield from decode_record(record, damaged, log.notes) if in_document else decode_message(record, damaged)
                 log.records += not damaged
             except UnreadableError as error:
                 _refuse(error, record, damaged, log)
@@ -105,7 +107,7 @@ def _decode_lines(data: bytes, log: Log) -> Iterator[Batch]:
 
 
 def _decode_each_line(lines: list[bytes], log: Log) -> Iterator[Batch]:
-    found = SpanGatherer(damaged := list[str]())
+    found = SpanGatherer(damaged := list[str](), log.notes)
     for number, line in enumerate(lines, log.lines):
         if line.isspace():
             continue
@@ -147,7 +149,8 @@ def _decode_console(output: bytes, log: Log) -> Iterator[Batch]:
 def _refuse(error: UnreadableError, record: bytes, damaged: list[str], log: Log) -> None:
     if isinstance(error, NotATraceError):
         log.strangers += 1
-        log.may_hold_spend = log.may_hold_spend or shows_spans(record)
+        if not isinstance(error, ExportedCallsError):
+            log.may_hold_spend = log.may_hold_spend or shows_spans(record)
     damaged.append(str(error))
 
 

@@ -52,10 +52,11 @@ class PlainCodec:
 class SpanGatherer:
     """The spans read so far, batched by resource and scope, and what could not be read."""
 
-    __slots__ = ("_open", "batches", "damaged", "size")
+    __slots__ = ("_open", "batches", "damaged", "notes", "size")
 
-    def __init__(self, damaged: list[str]) -> None:
+    def __init__(self, damaged: list[str], notes: set[str] | None = None) -> None:
         self.damaged = damaged
+        self.notes = set() if notes is None else notes  # what was assumed in order to read them
         self.batches: list[Batch] = []
         self.size = 0
         self._open: dict[tuple[bytes, PlainCodec], tuple[list[Span], list[Keys]]] = {}
@@ -89,6 +90,10 @@ def _origin(encoded: bytes) -> tuple[Resource, Scope]:
 
 
 _ORIGINS: Memo[bytes, tuple[Resource, Scope]] = Memo(_origin, limit=1024)
+
+
+def origin_of(resource: Any, scope: Any) -> tuple[Resource, Scope]:
+    return _ORIGINS[_encode((resource, scope))]
 
 
 def text(value: Any) -> str:

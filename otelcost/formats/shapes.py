@@ -8,13 +8,14 @@ import msgspec
 
 from otelcost.core.memo import Memo
 from otelcost.core.spans import Keys
-from otelcost.formats import flat, jaeger, langfuse, otlp_json, otlp_signals, zipkin
+from otelcost.formats import clickhouse, flat, jaeger, langfuse, otlp_json, otlp_signals, zipkin
 from otelcost.formats.limits import NotATraceError, UnreadableError
 from otelcost.formats.plain import MALFORMED, Row, SpanGatherer
+from otelcost.formats.strangers import are_exported_calls
 
 ACCEPTED = (
     "otelcost reads OTLP (JSON, JSON lines or protobuf), downloads from Jaeger, Tempo and Langfuse, Zipkin v2, "
-    "the Python console exporter's output, and span objects with ids and attributes"
+    "the Python console exporter's output, and, as JSON or Parquet, ClickHouse's rows and spans with ids and attributes"
 )
 
 _REQUESTS = frozenset(("resourceSpans", "resource_spans", "batches"))
@@ -30,6 +31,7 @@ _MOST_WRAPPERS = 6
 class Shape(NamedTuple):
     read: Callable[[Row, SpanGatherer], None]
     is_span: bool = False
+    holds: str = "a trace"  # if no span
 
 
 def read_value(value: Any, found: SpanGatherer, depth: int = 0) -> bool:
@@ -60,8 +62,8 @@ def read_value(value: Any, found: SpanGatherer, depth: int = 0) -> bool:
 
 
 def _malformed(row: Row, shape: Shape, error: Exception) -> str:
-    name = row.get("name") or row.get("operationName")
-    what = f"the span {name!r:.80}" if name else "a span" if shape.is_span else "a trace"
+    name = row.get("name") or row.get("operationName") or row.get("SpanName")
+    what = f"the span {name!r:.80}" if name else "a span" if shape.is_span else shape.holds
     cause = f"it has no {error}" if isinstance(error, KeyError) else f"a field has the wrong form ({error!s:.120})"
     return f"{what} was left out, because {cause}: repair or remove it"
 
@@ -111,6 +113,16 @@ def _read_search_result(span_set: Row, found: SpanGatherer) -> None:
         found.damaged.append(_PART_OF_A_SEARCH)
 
 
+def _read_query_result(result: Row, found: SpanGatherer) -> None:
+    """ClickHouse's `FORMAT JSON`. It names its columns even when it has no rows."""
+    columns = [str(each.get("name")) for each in result["meta"] if type(each) is dict]
+    is_table = clickhouse.is_span(columns) or clickhouse.is_log(columns)
+    if not read_value(result["data"], found, 1) and (result["data"] or not is_table):
+        raise NotATraceError
+    if failure := result.get("exception"):
+        found.damaged.append(f"the query failed before its last row ({failure!s:.200}): run it again")
+
+
 def _foreign(keys: set[str]) -> str | None:
     if {"run_type", "id"} <= keys:
         return "LangSmith's runs are not read: set LANGSMITH_OTEL_ENABLED=true, and save what it sends over OTLP"
@@ -132,7 +144,15 @@ def _shape(keys: Keys) -> Shape | None:
         return Shape(_read_request)
     if not otlp_signals.REQUEST_KEYS.isdisjoint(keys):
         return Shape(_read_usage)
-    if not _OTHER_SIGNALS.isdisjoint(keys) or ("body" in keys and "name" not in keys):
+    if are_exported_calls(keys):
+        return None
+    if clickhouse.is_span(keys):
+        return Shape(clickhouse.read_span, is_span=True)
+    if clickhouse.is_log(keys):
+        return Shape(clickhouse.read_log, holds="a log record")
+    if keys[:3] == ("meta", "data", "rows"):
+        return Shape(_read_query_result)
+    if not _OTHER_SIGNALS.isdisjoint(keys) or clickhouse.is_metric(keys) or ("body" in keys and "name" not in keys):
         return Shape(_read_other_signal)
     if foreign := _foreign(set(keys)):
         return Shape(partial(_refuse, foreign))

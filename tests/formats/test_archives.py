@@ -99,10 +99,10 @@ def test_an_archive_that_expands_without_reason_is_refused(monkeypatch):
     ("name", "content"),
     [
         ("t.7z", b"7z\xbc\xaf\x27\x1c\0\4"),
-        ("t.parquet", b"PAR1\x15\0\x15"),
+        ("t.orc", b"ORC\x15\0\x15"),
         ("spans.csv", b"trace_id,span_id,model\n1,2,gpt-4o\n"),
         ("debug.log", b"Span #0\n    Trace ID       : 5b8efff7\n -> gen_ai.usage.input_tokens: Int(9)\n"),
-        ("t.zip", zipped(**{"t.parquet": b"PAR1\x15\0"})),
+        ("t.zip", zipped(**{"t.orc": b"ORC\x15\0"})),
     ],
 )
 def test_a_file_that_may_hold_spend_and_was_not_read_is_a_doubt(name, content):
