@@ -282,6 +282,64 @@ def langfuse(requests):
     return _pretty([download(*each) for each in _by_trace(requests).items()])
 
 
+def clickhouse_spans(requests, as_text=True):
+    """Rows of `otel_traces`, as the Collector's exporter inserts them. Its JSON-typed table keeps a value's type."""
+    for of_scope, origin in _clickhouse_scopes(requests, "Spans", as_text):
+        for span in of_scope.get("spans", ()):
+            start, status, events = int(span["startTimeUnixNano"]), span.get("status", {}), span.get("events", ())
+            yield origin | {
+                "Timestamp": _clickhouse_time(start),
+                "TraceId": span["traceId"],
+                "SpanId": span["spanId"],
+                "ParentSpanId": span.get("parentSpanId", ""),
+                "TraceState": span.get("traceState", ""),
+                "SpanName": span["name"],
+                "SpanAttributes": _clickhouse_map(span, as_text),
+                "Duration": (int(span["endTimeUnixNano"]) - start) % 2**64,
+                "StatusCode": _STATUSES[status.get("code", 0)].title(),
+                "StatusMessage": status.get("message", ""),
+                "Events.Timestamp": [_clickhouse_time(int(each.get("timeUnixNano", start))) for each in events],
+                "Events.Name": [each["name"] for each in events],
+                "Events.Attributes": [_clickhouse_map(each, as_text) for each in events],
+            }
+
+
+def clickhouse_logs(requests, as_text=True):
+    """Rows of `otel_logs`."""
+    for of_scope, origin in _clickhouse_scopes(requests, "Logs", as_text):
+        for record in of_scope.get("logRecords", ()):
+            yield origin | {
+                "Timestamp": _clickhouse_time(
+                    int(record.get("timeUnixNano", 0)) or int(record.get("observedTimeUnixNano", 0))
+                ),
+                "TraceId": record.get("traceId", ""),
+                "SpanId": record.get("spanId", ""),
+                "SeverityText": record.get("severityText", ""),
+                "Body": _text(_value(record.get("body", {}))),
+                "LogAttributes": _clickhouse_map(record, as_text),
+                "EventName": record.get("eventName", ""),
+            }
+
+
+def _clickhouse_scopes(requests, signal, as_text):
+    for of_resource in (each for request in requests for each in request.get(f"resource{signal}", ())):
+        resource = _clickhouse_map(of_resource.get("resource", {}), as_text)
+        for of_scope in of_resource[f"scope{signal}"]:
+            scope = {f"Scope{key.title()}": of_scope.get("scope", {}).get(key, "") for key in ("name", "version")}
+            yield of_scope, {"ServiceName": resource.get("service.name", ""), "ResourceAttributes": resource, **scope}
+
+
+def _clickhouse_map(holder, as_text):
+    def text(value):  # Go writes a whole float with no fraction
+        return _text(int(value) if type(value) is float and value.is_integer() else value)
+
+    return {key: text(value) if as_text else value for key, value in sorted(_map(holder.get("attributes")).items())}
+
+
+def _clickhouse_time(nanoseconds):
+    return f"{_iso(nanoseconds)[:-1]}{nanoseconds % 1000:03}Z"
+
+
 def _from_messages(write):
     return lambda requests: write([to_message(each).SerializeToString() for each in requests])
 
@@ -313,6 +371,7 @@ WITH_SCOPE = {
     "JavaScript span lines": lambda requests: _lines(map(javascript, plain_spans(requests))),
     "JavaScript span array": lambda requests: orjson.dumps(list(map(javascript, plain_spans(requests)))),
     "Langfuse downloads": langfuse,
+    "ClickHouse rows": lambda requests: _lines(clickhouse_spans(requests)),
 }
 WITHOUT_SCOPE = {
     "Console output": console,

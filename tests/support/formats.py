@@ -19,6 +19,17 @@ def captured(name):
     return [json.loads(line) for line in (CAPTURED / name / "trace.jsonl").read_bytes().splitlines()]
 
 
+def parquet(rows, **options):
+    """The bytes of a Parquet file of a data frame, an Arrow table or a list of rows."""
+    import pandas as pd  # slow to import
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    table = rows if isinstance(rows, pa.Table) else pa.Table.from_pandas(pd.DataFrame(rows), preserve_index=None)
+    pq.write_table(table, file := io.BytesIO(), **options)
+    return file.getvalue()
+
+
 def analyze(content, name="trace.json", config=RATES, **options):
     """The report on a file that holds these bytes, or this value as JSON."""
     with tempfile.TemporaryDirectory() as folder:
