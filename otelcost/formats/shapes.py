@@ -115,7 +115,8 @@ def _read_search_result(span_set: Row, found: SpanGatherer) -> None:
 
 def _read_query_result(result: Row, found: SpanGatherer) -> None:
     """ClickHouse's `FORMAT JSON`. It names its columns even when it has no rows."""
-    columns = [str(each.get("name")) for each in result["meta"] if type(each) is dict]
+    meta = result["meta"] if type(result["meta"]) is list else []
+    columns = [str(each.get("name")) for each in meta if type(each) is dict]
     is_table = clickhouse.is_span(columns) or clickhouse.is_log(columns)
     if not read_value(result["data"], found, 1) and (result["data"] or not is_table):
         raise NotATraceError

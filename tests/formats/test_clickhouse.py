@@ -193,6 +193,12 @@ def test_a_query_that_failed_part_way_is_damage(server):
     assert "Memory limit exceeded" in report.problems[0].message
 
 
+@pytest.mark.parametrize("meta", [None, [{"name": "city", "type": "String"}]])
+def test_the_result_of_some_other_query_is_no_trace(meta):
+    (problem,) = analyze({"meta": meta, "data": [{"city": "Oslo"}], "rows": 1}).problems
+    assert problem.message.startswith("this JSON is no trace")
+
+
 def test_a_bad_row_is_named_and_the_others_are_kept():
     rows = [*exports.clickhouse_spans(agent_run())]
     rows.append(rows[0] | {"SpanId": "ff" * 8, "Timestamp": "01/02/2026 10:00"})
