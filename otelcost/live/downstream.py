@@ -3,14 +3,19 @@
 import asyncio
 import gzip
 import io
+import math
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from datetime import UTC
+from email.utils import parsedate_to_datetime
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import aiohttp
 from google.protobuf.message import DecodeError
+from google.rpc.error_details_pb2 import RetryInfo  # type: ignore[import-untyped]
 from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
@@ -26,6 +31,7 @@ _DEFAULT_PORTS = {"http": 80, "https": 443, "grpc": 4317, "grpcs": 443}
 _RETRYABLE_HTTP = (429, 502, 503, 504)
 _RETRYABLE_GRPC = ("CANCELLED", "DEADLINE_EXCEEDED", "ABORTED", "OUT_OF_RANGE", "UNAVAILABLE", "DATA_LOSS")
 _MOST_REPLY_BYTES = 1 << 16
+_MOST_WAIT_SECONDS = 24 * 60 * 60
 _UNTRUSTED = "its certificate cannot be verified: check the host name, or name a private authority's PEM file in {}"
 _HEADER = re.compile(r"([\w.-]+)\s*=\s*([ -~]*)", re.ASCII)
 
@@ -87,22 +93,21 @@ async def _over_http(downstream: Downstream) -> AsyncIterator[Send]:
             body = await asyncio.to_thread(gzip.compress, body, 1)
         try:
             async with session.post(urls[signal], data=io.BytesIO(body), allow_redirects=False) as response:
-                reply = await response.content.read(_MOST_REPLY_BYTES)
+                reply = await _body(response)
         except (aiohttp.ClientError, TimeoutError) as error:
             cause = "no answer in time" if isinstance(error, TimeoutError) else "no connection"
             if isinstance(error, aiohttp.ClientConnectorCertificateError):
                 cause = _UNTRUSTED.format("SSL_CERT_FILE")
             elif isinstance(error, OSError) and error.strerror:
                 cause = error.strerror
-            raise _failure(downstream, cause, retry=True) from None
+            raise _failure(downstream, cause, retry=True, waits=[]) from None
         if response.status // 100 == 2:
             return _receipt(downstream, reply)
-        detail = ""
-        with suppress(DecodeError):
-            detail = Status.FromString(reply).message
-        wait = response.headers.get("Retry-After", "")
-        seconds = int(wait) if wait.isdecimal() and len(wait) < 6 else RETRY_SECONDS
-        raise _failure(downstream, f"HTTP {response.status} {detail}", response.status in _RETRYABLE_HTTP, seconds)
+        status = _status(reply)
+        waits = _retry_after(response.headers) + _status_waits(status)
+        raise _failure(
+            downstream, f"HTTP {response.status} {status.message}", response.status in _RETRYABLE_HTTP, waits
+        )
 
     async with aiohttp.ClientSession(headers=headers, timeout=aiohttp.ClientTimeout(downstream.seconds)) as session:
         yield send
@@ -117,12 +122,17 @@ async def _over_grpc(downstream: Downstream) -> AsyncIterator[Send]:
             reply = await exports[signal](body, timeout=downstream.seconds, metadata=tuple(downstream.headers.items()))
         except grpc.aio.AioRpcError as error:
             code = error.code().name
-            has_hint = any("RetryInfo" in str(value) or "retryinfo" in key for key, value in error.trailing_metadata())
-            retry = code in _RETRYABLE_GRPC or (code == "RESOURCE_EXHAUSTED" and has_hint)
+            waits = []
+            for key, value in error.trailing_metadata() or ():
+                if key == "grpc-status-details-bin" and isinstance(value, bytes):
+                    waits += _status_waits(_status(value))
+                elif key == "google.rpc.retryinfo-bin" and isinstance(value, bytes):
+                    waits += _retry_info(value)
+            retry = code in _RETRYABLE_GRPC or (code == "RESOURCE_EXHAUSTED" and bool(waits))
             detail = f"{code} {error.details()}"
             if "CERTIFICATE_VERIFY_FAILED" in detail:
                 detail = _UNTRUSTED.format("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH")
-            raise _failure(downstream, detail, retry) from None
+            raise _failure(downstream, detail, retry, waits) from None
         return _receipt(downstream, reply)
 
     target, options = str(downstream.address), [("grpc.max_reconnect_backoff_ms", 2000), ("grpc.enable_http_proxy", 0)]
@@ -138,6 +148,14 @@ async def _over_grpc(downstream: Downstream) -> AsyncIterator[Send]:
         yield send
 
 
+async def _body(response: aiohttp.ClientResponse) -> bytes:
+    """A plain read gives only the first packet, and a status that is cut short cannot be decoded."""
+    try:
+        return await response.content.readexactly(_MOST_REPLY_BYTES)
+    except asyncio.IncompleteReadError as shorter:
+        return shorter.partial
+
+
 def _receipt(downstream: Downstream, reply: bytes) -> Receipt:
     try:
         partial = ExportTraceServiceResponse.FromString(reply).partial_success
@@ -146,6 +164,45 @@ def _receipt(downstream: Downstream, reply: bytes) -> Receipt:
     return Receipt(partial.rejected_spans, downstream.without_keys(partial.error_message))
 
 
-def _failure(downstream: Downstream, detail: str, retry: bool, seconds: int = RETRY_SECONDS) -> RefusedError:
+def _status(data: bytes) -> Status:
+    try:
+        return Status.FromString(data)
+    except DecodeError:  # such as a proxy's error page
+        return Status()
+
+
+def _status_waits(status: Status) -> list[float]:
+    return [wait for each in status.details if each.Is(RetryInfo.DESCRIPTOR) for wait in _retry_info(each.value)]
+
+
+def _retry_info(data: bytes) -> list[float]:
+    try:
+        delay = RetryInfo.FromString(data).retry_delay
+    except DecodeError:
+        return []
+    return [delay.seconds + delay.nanos / 1e9]
+
+
+def _retry_after(headers: Mapping[str, str]) -> list[float]:
+    value = headers.get("Retry-After", "").strip()
+    if value.isdecimal():
+        return [float(value)]
+    if (until := _timestamp(value)) is None:
+        return []
+    # The date is by the downstream's clock, which may differ from ours.
+    return [until - (_timestamp(headers.get("Date", "")) or time.time())]
+
+
+def _timestamp(http_date: str) -> float | None:
+    try:
+        date = parsedate_to_datetime(http_date)
+    except (ValueError, OverflowError):
+        return None
+    return date.replace(tzinfo=date.tzinfo or UTC).timestamp()  # one form of HTTP date names no zone
+
+
+def _failure(downstream: Downstream, detail: str, retry: bool, waits: list[float]) -> RefusedError:
+    """`waits` are the seconds that the downstream asked for, in each place where it can ask."""
     cause = Cause.UNAVAILABLE if retry else Cause.REFUSED_DOWNSTREAM
+    seconds = math.ceil(min(max([RETRY_SECONDS, *waits]), _MOST_WAIT_SECONDS))
     return RefusedError(cause, f"{downstream} did not take the spans: {downstream.without_keys(detail)}", seconds)

@@ -1,9 +1,17 @@
 import gzip
 import json
 import random
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from email.utils import formatdate
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
+import grpc
 import pytest
+from google.rpc.error_details_pb2 import DebugInfo, RetryInfo
 from google.rpc.status_pb2 import Status
 from hypothesis import given
 from hypothesis import strategies as st
@@ -15,11 +23,11 @@ from otelcost.ledger import rows
 from otelcost.ledger.writer import LedgerWriter
 from otelcost.live import stamp_attributes
 from otelcost.live.exports import Receipt
-from otelcost.live.replies import acceptance
+from otelcost.live.replies import GRPC_SERVICES, acceptance
 from otelcost.live.stamps import Stamper
 from otelcost.pricing.pricer import Pricer
 from tests.support.ledgers import CAPTURES, row_of
-from tests.support.serving import GRPC, JSON, PROTOBUF, Listener, Server, encoded, fetch, spans_in, stamps
+from tests.support.serving import EXPORT, GRPC, JSON, PROTOBUF, Listener, Server, encoded, fetch, spans_in, stamps
 from tests.support.spans import RATES, agent, chat, read_spans, request, span
 from tests.support.tools import RATES_FILE
 
@@ -226,3 +234,123 @@ def test_over_tls_only_to_a_certificate_that_is_trusted(tmp_path, tls):
             assert reply.status == status
             assert status == 200 or b"certificate" in reply.body.lower()
         assert [stamps(each)["cost_usd"] for each in backend.spans()] == [0.003]
+
+
+DETAILS, HINT = "grpc-status-details-bin", "google.rpc.retryinfo-bin"
+NOON = {"Date": "Sun, 06 Nov 1994 12:00:00 GMT"}
+
+
+def hint(seconds, nanos=0):
+    return RetryInfo(retry_delay={"seconds": seconds, "nanos": nanos})
+
+
+def status_with(*details):
+    status = Status(message="busy")
+    for each in details:
+        status.details.add().Pack(each)
+    return status.SerializeToString()
+
+
+def waits_asked_of_senders(server):
+    """The seconds in each place where a sender may look for them, over HTTP and over gRPC."""
+    reply = server.send(chat())
+    with grpc.insecure_channel(server.grpc) as channel, pytest.raises(grpc.RpcError) as refusal:
+        channel.unary_unary(EXPORT)(encoded(chat()), timeout=30)
+    assert (reply.status, refusal.value.code()) == (503, grpc.StatusCode.UNAVAILABLE)
+    trailers = dict(refusal.value.trailing_metadata())
+    hints = [trailers[HINT], *(Status.FromString(each).details[0].value for each in (reply.body, trailers[DETAILS]))]
+    return {int(reply.headers["Retry-After"]), *(RetryInfo.FromString(each).retry_delay.seconds for each in hints)}
+
+
+@pytest.fixture(scope="module")
+def busy_http(tmp_path_factory):
+    """A server whose downstream answers 429, with the headers and body that a test sets."""
+    busy = SimpleNamespace()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response_only(429)
+            for name, value in busy.headers.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(busy.body[:3])
+            time.sleep(0.02)  # so that the body comes in two packets
+            self.wfile.write(busy.body[3:])
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as downstream:
+        threading.Thread(target=downstream.serve_forever, args=(0.02,), daemon=True).start()
+        url = f"http://127.0.0.1:{downstream.server_port}"
+        with Server(tmp_path_factory.mktemp("http"), *GRPC, "--forward", url, env={"TZ": "EST5"}) as busy.server:
+            yield busy
+        downstream.shutdown()
+
+
+@pytest.fixture(scope="module")
+def busy_grpc(tmp_path_factory):
+    """A server whose downstream refuses, with the code and trailers that a test sets."""
+    busy = SimpleNamespace()
+
+    def export(_, context):
+        context.set_trailing_metadata(tuple(busy.trailers.items()))
+        context.abort(grpc.StatusCode[busy.code], "busy")
+
+    methods = {"Export": grpc.unary_unary_rpc_method_handler(export)}
+    handler = grpc.method_handlers_generic_handler(GRPC_SERVICES["traces"], methods)
+    downstream = grpc.server(ThreadPoolExecutor(1), [handler])
+    url = f"grpc://127.0.0.1:{downstream.add_insecure_port('127.0.0.1:0')}"
+    downstream.start()
+    with Server(tmp_path_factory.mktemp("grpc"), *GRPC, "--forward", url) as busy.server:
+        yield busy
+    downstream.stop(None).wait()
+
+
+@pytest.mark.parametrize(
+    ("headers", "body", "seconds"),
+    [
+        pytest.param({"Retry-After": "17"}, b"<html>Busy</html>", 17, id="seconds"),
+        pytest.param(NOON | {"Retry-After": "Sun, 06 Nov 1994 12:01:30 GMT"}, b"", 90, id="date"),
+        pytest.param(NOON | {"Retry-After": "Sunday, 06-Nov-94 12:01:30 GMT"}, b"", 90, id="rfc 850 date"),
+        pytest.param(NOON | {"Retry-After": "Sun Nov  6 12:01:30 1994"}, b"", 90, id="date with no zone"),
+        pytest.param({}, status_with(DebugInfo(), hint(7, 1)), 8, id="body"),
+        pytest.param({"Retry-After": "5"}, status_with(hint(40)), 40, id="longer body"),
+        pytest.param({"Retry-After": "50"}, status_with(hint(40)), 50, id="longer header"),
+        pytest.param({"Retry-After": "9" * 5000}, b"", 86400, id="endless"),
+        pytest.param(NOON | {"Retry-After": "Sun, 06 Nov 1994 11:00:00 GMT"}, b"", 1, id="past"),
+        pytest.param({"Retry-After": "Sun, 99 Nov 1994 12:00:00 GMT"}, b"\xff", 1, id="unreadable"),
+    ],
+)
+def test_the_wait_that_an_http_downstream_asks_for_reaches_senders(busy_http, headers, body, seconds):
+    busy_http.headers, busy_http.body = headers, body
+    assert waits_asked_of_senders(busy_http.server) == {seconds}
+
+
+def test_a_date_is_read_by_our_clock_if_the_downstream_does_not_give_its_own(busy_http):
+    busy_http.headers, busy_http.body = {"Retry-After": formatdate(time.time() + 600, usegmt=True)}, b""
+    assert waits_asked_of_senders(busy_http.server) <= set(range(540, 601))
+
+
+@pytest.mark.parametrize(
+    ("code", "trailers", "seconds"),
+    [
+        pytest.param("UNAVAILABLE", {DETAILS: status_with(DebugInfo(), hint(30))}, 30, id="details"),
+        pytest.param("UNAVAILABLE", {HINT: hint(2, 500_000_000).SerializeToString()}, 3, id="key"),
+        pytest.param("RESOURCE_EXHAUSTED", {DETAILS: status_with(hint(30))}, 30, id="exhausted, details"),
+        pytest.param("RESOURCE_EXHAUSTED", {HINT: hint(12).SerializeToString()}, 12, id="exhausted, key"),
+        pytest.param("RESOURCE_EXHAUSTED", {DETAILS: status_with(RetryInfo())}, 1, id="exhausted, no delay"),
+        pytest.param("UNAVAILABLE", {DETAILS: status_with(hint(-5))}, 1, id="negative"),
+        pytest.param("UNAVAILABLE", {DETAILS: b"\xff", HINT: b"\xff"}, 1, id="unreadable"),
+    ],
+)
+def test_the_wait_that_a_grpc_downstream_asks_for_reaches_senders(busy_grpc, code, trailers, seconds):
+    busy_grpc.code, busy_grpc.trailers = code, trailers
+    assert waits_asked_of_senders(busy_grpc.server) == {seconds}
+
+
+@pytest.mark.parametrize(
+    ("code", "detail"), [("RESOURCE_EXHAUSTED", DebugInfo(detail="no RetryInfo")), ("INVALID_ARGUMENT", hint(30))]
+)
+def test_a_lasting_grpc_refusal_asks_for_no_retry(busy_grpc, code, detail):
+    busy_grpc.code, busy_grpc.trailers = code, {DETAILS: status_with(detail)}
+    reply = busy_grpc.server.send(chat())
+    assert (reply.status, reply.headers["Retry-After"]) == (424, None)
