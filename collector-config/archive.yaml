@@ -11,14 +11,23 @@ receivers:
       http:
         endpoint: ${env:OTLP_HTTP:-127.0.0.1:4318}
 
-processors:
-  batch:
-    send_batch_size: 512
-    send_batch_max_size: 2048 # keeps spans with prompts under the size limits
+extensions:
+  file_storage:
+    directory: ${env:QUEUE:-otelcol-queue} # must outlive the Collector
+    create_directory: true
 
 exporters:
   otlp_http/backend:
     endpoint: ${env:BACKEND_ENDPOINT}
+    sending_queue:
+      storage: file_storage # a queue in memory loses what it cannot send at shutdown
+      sizer: bytes
+      queue_size: 1073741824 # 1 GiB
+      # The batch processor would acknowledge spans before it knows that the queue has room.
+      batch: {sizer: bytes, min_size: 1048576, flush_timeout: 200ms}
+    retry_on_failure:
+      initial_interval: 1s
+      max_elapsed_time: 0s # never give up
   file:
     path: ${env:ARCHIVE:-traces}/spans.pb
     create_directory: true
@@ -39,16 +48,14 @@ exporters:
       max_backups: 0
 
 service:
+  extensions: [file_storage]
   pipelines:
     traces:
       receivers: [otlp]
-      processors: [batch]
       exporters: [otlp_http/backend, file]
     metrics:
       receivers: [otlp]
-      processors: [batch]
       exporters: [otlp_http/backend]
     logs:
       receivers: [otlp]
-      processors: [batch]
       exporters: [otlp_http/backend, file/logs]

@@ -11,31 +11,38 @@ receivers:
       http:
         endpoint: ${env:OTLP_HTTP:-127.0.0.1:4318}
 
-processors:
-  batch:
-    send_batch_size: 512
-    send_batch_max_size: 2048 # keeps spans with prompts under the size limits
+extensions:
+  file_storage:
+    directory: ${env:QUEUE:-otelcol-queue} # must outlive the Collector
+    create_directory: true
 
 exporters:
   otlp_http/backend:
     endpoint: ${env:BACKEND_ENDPOINT}
+    sending_queue: &queue
+      storage: file_storage # a queue in memory loses what it cannot send at shutdown
+      sizer: bytes
+      queue_size: 1073741824 # 1 GiB
+      # The batch processor would acknowledge spans before it knows that the queue has room.
+      batch: {sizer: bytes, min_size: 1048576, flush_timeout: 200ms}
+    retry_on_failure: &retry
+      initial_interval: 1s
+      max_elapsed_time: 0s # never give up
   otlp_http/otelcost:
     endpoint: ${env:OTELCOST_ENDPOINT:-http://127.0.0.1:4319}
     compression: none # on one machine, gzip only costs time
-    retry_on_failure:
-      max_elapsed_time: 0s # never give up: a resend is not counted twice
+    sending_queue: *queue
+    retry_on_failure: *retry # a resend is not counted twice
 
 service:
+  extensions: [file_storage]
   pipelines:
     traces:
       receivers: [otlp]
-      processors: [batch]
       exporters: [otlp_http/backend, otlp_http/otelcost]
     metrics:
       receivers: [otlp]
-      processors: [batch]
       exporters: [otlp_http/backend, otlp_http/otelcost]
     logs:
       receivers: [otlp]
-      processors: [batch]
       exporters: [otlp_http/backend, otlp_http/otelcost]

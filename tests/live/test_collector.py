@@ -5,6 +5,9 @@ import json
 import os
 import random
 import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from decimal import Decimal
 
@@ -15,10 +18,12 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 import otelcost
 from tests.support.ledgers import CAPTURES
 from tests.support.serving import GRPC, PROTOBUF, Server, encoded, eventually, fetch, spans_in, stamps
-from tests.support.spans import RATES, chat, read_spans
+from tests.support.spans import RATES, agent, chat, read_spans
 from tests.support.tools import RATES_FILE, ROOT, free_ports, needs
 
 CONFIGS = ROOT / "collector-config"
+ALL = sorted(path.name for path in CONFIGS.glob("*.yaml"))
+SERVED = [name for name in ALL if name != "archive.yaml"]
 SOME = [CAPTURES[0], CAPTURES[-1]]
 METRICS = ExportMetricsServiceRequest(
     resource_metrics=[{"scope_metrics": [{"metrics": [{"name": "up", "gauge": {"data_points": [{"as_int": 1}]}}]}]}]
@@ -41,11 +46,11 @@ def ports():
 @pytest.fixture
 def collector(binary, ports, listener, tmp_path):
     @contextmanager
-    def running(name, *flags):
+    def running(name, *flags, trace_wait="1s"):
         env = ports | {
             "BACKEND_ENDPOINT": listener.url,
             "OTELCOST_ENDPOINT": f"http://{ports['OTELCOST']}",
-            "TRACE_WAIT": "1s",
+            "TRACE_WAIT": trace_wait,
         }
         command = [binary, "--config", CONFIGS / name, "--set=service.telemetry.metrics.level=none", *flags]
         log = tmp_path / "collector.log"
@@ -56,6 +61,7 @@ def collector(binary, ports, listener, tmp_path):
                 yield lambda body, signal="traces": post(f"http://{ports['OTLP_HTTP']}/v1/{signal}", body)
             finally:
                 process.terminate()
+        assert process.returncode == 0, log.read_text()
 
     return running
 
@@ -84,7 +90,7 @@ def report(*paths):
 
 def test_the_tap_copies_spans_and_waits_for_a_server_that_is_down(collector, listener, ports, tmp_path):
     spans = [span for capture in SOME for span in read_spans(capture)]
-    with collector("tap.yaml", "--set=exporters.otlp_http/otelcost.retry_on_failure.initial_interval=100ms") as send:
+    with collector("tap.yaml") as send:
         send(encoded(*spans))
         send_other_signals(send, listener)
         eventually(lambda: len(backend_spans(listener)) == len(spans))
@@ -164,3 +170,90 @@ def test_two_replicas_give_the_exact_total_however_spans_are_routed(collector, p
         assert report(one.ledger, two.ledger) == whole
     alone = [report(each.ledger).cost.total_usd for each in (one, two)]
     assert max(alone) < whole.cost.total_usd < sum(alone)
+
+
+@pytest.fixture
+def serve(ports, tmp_path):
+    """Start otelcost as the opening comment of a config says."""
+
+    def running(name):
+        forward = ["--forward", f"http://{ports['OTLP_COSTED']}"] if name == "inline.yaml" else []
+        return Server(tmp_path, "--http", ports["OTELCOST"], *forward)
+
+    return running
+
+
+def send_trace(send, number):
+    """An agent and its call, in two requests and in either order. The agent failed, so the sampler keeps them."""
+    start = number * 10
+    named = {"gen_ai.agent.name": "planner"}
+    wrapper = agent(1000, 100, more=named, trace=number, at=(start, start + 5), status={"code": 2})
+    call = chat(model="gpt-4o-mini", parent=wrapper, at=(start + 1, start + 2))
+    for each in (wrapper, call) if number % 2 else (call, wrapper):
+        send(encoded(each))
+    return {span.span_id for span in spans_in(encoded(wrapper, call))}
+
+
+def assert_all_arrive(name, traces, listener, bill):
+    def billed():
+        # Only the agent's span has its name, and only the call's has the model, so this needs both.
+        cost = otelcost.analyze(bill, config=RATES, where={"agent": "planner", "model": "gpt-4o-mini"}).cost
+        return cost.total_usd, cost.complete
+
+    sent, total = set().union(*traces), len(traces) * Decimal("0.0014")
+    eventually(lambda: {span.span_id for span in backend_spans(listener)} == sent, 20)
+    eventually(lambda: billed() == (total, True), 20)
+    if name == "inline.yaml":
+        dollars = {span.span_id: stamps(span).get("cost_usd", 0) for span in backend_spans(listener)}
+        assert sum(dollars.values()) == pytest.approx(float(total))
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_a_collector_that_stops_with_spans_in_hand_delivers_them_when_it_starts(collector, serve, listener, name):
+    with serve(name) as server:
+        listener.status = 503  # keeps spans in the queue, as the long wait keeps them in processors
+        with collector(name, trace_wait="10m") as send:
+            traces = [send_trace(send, number) for number in range(1, 11)]
+            time.sleep(0.4)  # the first batch is being retried, and the second is still gathering
+            traces += [send_trace(send, number) for number in range(11, 21)]
+        listener.status = 200
+        with collector(name):
+            assert_all_arrive(name, traces, listener, server.ledger if name in SERVED else "traces")
+
+
+@pytest.mark.parametrize("name", SERVED)
+def test_a_collector_that_stops_while_otelcost_is_down_loses_nothing(collector, serve, listener, name):
+    with collector(name, trace_wait="10m") as send:
+        traces = [send_trace(send, number) for number in range(1, 21)]
+    with collector(name), serve(name) as server:
+        assert_all_arrive(name, traces, listener, server.ledger)
+
+
+@pytest.mark.parametrize("name", SERVED)
+def test_otelcost_restarts_while_spans_flow_and_nothing_is_lost(collector, serve, listener, name):
+    traces, done = [], threading.Event()
+
+    def flow(send):
+        while not done.wait(0.01):
+            traces.append(send_trace(send, len(traces) + 1))
+
+    with collector(name) as send, ThreadPoolExecutor(1) as pool:
+        try:
+            with serve(name) as server:
+                flowing = pool.submit(flow, send)
+                eventually(lambda: server.metric("otelcost_received_spans_total"))
+            with serve(name) as server:
+                eventually(lambda: server.metric("otelcost_received_spans_total"))
+                done.set()
+                flowing.result()
+                assert_all_arrive(name, traces, listener, server.ledger)
+        finally:
+            done.set()
+
+
+@pytest.mark.parametrize("name", SERVED)
+def test_a_full_queue_tells_the_sender_to_retry(collector, ports, name):
+    queue = "--set=exporters.otlp_http/otelcost.sending_queue"
+    with collector(name, f"{queue}.sizer=requests", f"{queue}.queue_size=3"):
+        url = f"http://{ports['OTLP_HTTP']}/v1/traces"
+        assert [fetch(url, encoded(chat()), PROTOBUF).status for _ in range(5)] == [200, 200, 200, 503, 503]
