@@ -8,6 +8,8 @@ from otelcost.core.version import VERSION
 if TYPE_CHECKING:
     from otelcost.analysis import analyze as analyze
     from otelcost.core.errors import OtelcostError as OtelcostError
+    from otelcost.export import Calls as Calls
+    from otelcost.export import calls as calls
     from otelcost.instrumentation.budget import BudgetExceeded as BudgetExceeded
     from otelcost.instrumentation.calls import call as call
     from otelcost.instrumentation.clients import instrument as instrument
@@ -24,6 +26,8 @@ __version__ = VERSION
 
 _HOMES = {
     "analyze": "analysis",
+    "calls": "export",
+    "Calls": "export",
     "OtelcostError": "core.errors",
     "Report": "reports.model",
     "BudgetExceeded": "instrumentation.budget",

@@ -1,13 +1,14 @@
 """`otelcost.analyze`: from trace files to the report, or its page."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 from otelcost.accounting.bill import Bill
 from otelcost.accounting.query import Query, conditions
@@ -19,8 +20,9 @@ from otelcost.core.observations import Call
 from otelcost.core.times import parse_time
 from otelcost.core.verdict import Limit
 from otelcost.dialects.description import as_text
-from otelcost.engine.run import Outcome, Progress, run
-from otelcost.engine.shards import Shards, count_distinct, pack_ids
+from otelcost.engine.outcome import Outcome, Progress, Question
+from otelcost.engine.run import run
+from otelcost.engine.shards import Shards, pack_ids
 from otelcost.pricing.pricer import pricer_for
 from otelcost.pricing.rates import RateTable
 from otelcost.reports import what_if as swapping
@@ -28,12 +30,11 @@ from otelcost.reports.build import build_report
 from otelcost.reports.gates import as_budget, check_budget
 from otelcost.reports.model import Report
 from otelcost.reports.outline import most_groups
-from otelcost.reports.page.digest import Digest, digest, labels_for, merged
+from otelcost.reports.page.digest import BREAKDOWNS, Digest, digest, merged
 
 if TYPE_CHECKING:
     from otelcost.reports.page.view import Live
 
-T = TypeVar("T")
 Path = str | os.PathLike[str]
 Moment = datetime | date | str
 Conditions = Mapping[str, str | Sequence[str]]
@@ -125,10 +126,14 @@ class Analysis:
     def report(
         self, paths: Path | Iterable[Path], progress: Progress | None = None, *, count_traces: bool = True
     ) -> Report:
-        outcome = self._run(paths, self.query.labels, partial(self._tally, count_traces), progress)
-        whole = combined(part for part, _, _ in outcome.summaries)
-        traces = count_distinct([ids for _, _, ids in outcome.summaries]) if count_traces else None
-        return self._report(outcome, self._bill(outcome, whole), traces)
+        pricers = [
+            pricer_for(self.rates),
+            *([swapping.SwappedPricer(self.rates, self.what_if)] if self.what_if else []),
+        ]
+        question = Question(partial(self.tally, count_traces), pricers=pricers)
+        with self.run(paths, question, progress) as outcome:
+            traces = outcome.spans.count_traces([ids for _, _, ids in outcome.summaries]) if count_traces else None
+        return self.report_of(outcome, traces)
 
     def page(
         self, paths: Path | Iterable[Path], progress: Progress | None = None, live: "Live | None" = None
@@ -136,37 +141,35 @@ class Analysis:
         from otelcost.explanation import trace_trees
         from otelcost.reports.page.view import MOST_SPANS, render_page  # jinja2 is slow to import
 
-        outcome = self._run(paths, labels_for(self.query), self._digest, progress, keep_traces=True)
-        whole = merged(part for part, _, _ in outcome.summaries)
-        bill = self._bill(outcome, whole.tally)
+        with self.run(paths, Question(self._digest, labels=BREAKDOWNS, opens_traces=True), progress) as outcome:
+            whole = merged(part for part, _ in outcome.summaries)
+            bill = self._bill(outcome, whole.tally)
+            trees = trace_trees(outcome.spans, whole.costliest_traces(), bill, pricer_for(self.rates), MOST_SPANS)
         report = self._report(outcome, bill, len(whole.traces.calls))
-        packed = [calls for _, _, calls in outcome.summaries]
-        trees = trace_trees(outcome, packed, whole.costliest_traces(), bill, pricer_for(self.rates), MOST_SPANS)
         return report, render_page(report, bill, whole, trees=trees, live=live)
 
-    def _run(
-        self,
-        paths: Path | Iterable[Path],
-        labels: tuple[str, ...],
-        summarise: Callable[[list[Call]], T],
-        progress: Progress | None,
-        keep_traces: bool = False,
-    ) -> Outcome[T]:
+    def run(
+        self, paths: Path | Iterable[Path], question: Question, progress: Progress | None
+    ) -> AbstractContextManager[Outcome[Any]]:
         listed = [paths] if isinstance(paths, str | os.PathLike) else paths
         return run(
-            listed, labels, self.rates.teachings, summarise, progress, keep_traces, self.query.since, self.scheduler
+            listed, replace(question, teachings=self.rates.teachings, query=self.query), progress, self.scheduler
         )
 
-    def _tally(self, count_traces: bool, calls: list[Call]) -> tuple[Tally, Tally, Shards]:
-        chosen = select(calls, pricer_for(self.rates), self.query)
+    def tally(self, count_traces: bool, calls: list[Call]) -> tuple[Tally, Tally, Shards]:
+        return self.tally_of(select(calls, pricer_for(self.rates), self.query), count_traces)
+
+    def tally_of(self, chosen: Selection, count_traces: bool) -> tuple[Tally, Tally, Shards]:
         traces = {call.trace_id for some in chosen.billed().values() for call in some} if count_traces else set()
         return tally_of(chosen, self.query.by), self._reprice(chosen), pack_ids(traces - {""})
 
-    def _digest(self, calls: list[Call]) -> tuple[Digest, Tally, Shards]:
-        from otelcost.explanation import pack_calls
+    def report_of(self, outcome: Outcome[Any], traces: int | None) -> Report:
+        """Each summary starts as `tally`'s do."""
+        return self._report(outcome, self._bill(outcome, combined(each[0] for each in outcome.summaries)), traces)
 
+    def _digest(self, calls: list[Call]) -> tuple[Digest, Tally]:
         chosen = select(calls, pricer_for(self.rates), self.query)
-        return digest(chosen, self.query.by), self._reprice(chosen), pack_calls(calls)
+        return digest(chosen, self.query.by), self._reprice(chosen)
 
     def _reprice(self, chosen: Selection) -> Tally:
         if not self.what_if:
@@ -184,14 +187,23 @@ class Analysis:
         return Bill(whole, sorted({*outcome.doubts, *self.doubts, *doubts_about(self.problems)}), self.query)
 
     def _report(self, outcome: Outcome[Any], bill: Bill, traces: int | None) -> Report:
-        problems = [*outcome.problems, *self.problems]
-        report = build_report(bill, self.rates, top=self.top, problems=problems, skipped=outcome.skipped, traces=traces)
-        more: dict[str, object] = {"notes": [*report.notes, *outcome.notes]}
+        account = outcome.account
+        problems = [*account.problems, *self.problems]
+        report = build_report(
+            bill,
+            self.rates,
+            top=self.top,
+            problems=problems,
+            skipped=account.skipped,
+            traces=traces,
+            other_keys=account.other_keys,
+        )
+        more: dict[str, object] = {"notes": [*report.notes, *account.notes]}
         if self.limit:
             reason = check_budget(bill.total, self.limit).reason or "the budget was reached"
             more["budget"] = check_budget(bill.total, self.limit, halt=self.halt and f"{reason}, so {self.halt}")
         if self.what_if:
-            repriced = self._bill(outcome, combined(part for _, part, _ in outcome.summaries))
+            repriced = self._bill(outcome, combined(each[1] for each in outcome.summaries))
             more["what_if"] = swapping.build(report, bill, repriced, self.rates, self.what_if, self.top)
         return report.model_copy(update=more)
 

@@ -5,8 +5,8 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
-from itertools import chain, islice
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import NamedTuple
 
 from otelcost.accounting.bill import Bill
 from otelcost.accounting.query import Condition, Query
@@ -15,8 +15,8 @@ from otelcost.core.errors import OtelcostError
 from otelcost.core.observations import Call, Observation
 from otelcost.core.token_metrics import SERIES_MARK
 from otelcost.core.traits import METRIC
-from otelcost.engine.run import Outcome, Progress, run
-from otelcost.engine.shards import CallPacker, Shards, trace_key, unpack_calls, unpack_traces
+from otelcost.engine.outcome import Outcome, Progress, Question, Spans
+from otelcost.engine.run import run
 from otelcost.pricing.pricer import Pricer, pricer_for
 from otelcost.pricing.rates import RateTable
 from otelcost.reports.build import build_report
@@ -24,35 +24,21 @@ from otelcost.reports.explain_model import Explanation, Totals, TraceTree
 from otelcost.reports.explain_tree import explain_trace
 from otelcost.reports.words import listed
 
-_CALL_SHARDS = 61
-
 
 class _Share(NamedTuple):
     tally: Tally
     costs: Counter[str]  # by trace
     tokens: Counter[str]
-    calls: Shards
-
-
-def pack_calls(calls: list[Call]) -> Shards:
-    """Keep a share of a run's calls, so that `trace_trees` can explain any trace afterwards."""
-    packer = CallPacker(_CALL_SHARDS)
-    packer.add_by_trace(calls)
-    return packer.shards()
 
 
 def trace_trees(
-    outcome: Outcome[Any],
-    packed: Sequence[Shards],
-    trace_ids: Sequence[str],
-    bill: Bill,
-    pricer: Pricer,
-    most_spans: int | None = None,
+    spans: Spans, trace_ids: Sequence[str], bill: Bill, pricer: Pricer, most_spans: int | None = None
 ) -> list[TraceTree]:
-    """Explain these traces of a run with `keep_traces`. `packed` holds `pack_calls` of every share."""
-    traces = outcome.traces(trace_ids)
-    calls = _calls_of(packed, trace_ids)
-    return [explain_trace(each, traces[each], calls[each], bill, pricer, most_spans) for each in trace_ids]
+    traces = spans.traces(trace_ids)
+    calls = spans.calls(traces)
+    return [
+        explain_trace(each, traces[each], calls[each], bill, pricer, most_spans) for each in trace_ids if each in traces
+    ]
 
 
 def explain(
@@ -65,9 +51,15 @@ def explain(
     progress: Progress | None = None,
 ) -> Explanation:
     """Explain the traces whose ids start with `traces`, or else the `top` most expensive."""
-    outcome = run(paths, (), rates.teachings, partial(_summarise, rates), progress, keep_traces=True)
-    pricer = pricer_for(rates)
-    packed = [share.calls for share in outcome.summaries]
+    question = Question(partial(_summarise, rates), rates.teachings, opens_traces=True, needs_every_span=True)
+    with run(paths, question, progress) as outcome:
+        return _explain(outcome, rates, traces, top, most_spans)
+
+
+def _explain(
+    outcome: Outcome[_Share], rates: RateTable, traces: Sequence[str], top: int, most_spans: int | None
+) -> Explanation:
+    pricer, spans = pricer_for(rates), outcome.spans
     whole = combined(share.tally for share in outcome.summaries)
     costs, tokens = Counter[str](), Counter[str]()
     for share in outcome.summaries:
@@ -75,22 +67,23 @@ def explain(
         tokens.update(share.tokens)
 
     query = Query()
-    everything = chain.from_iterable(map(unpack_traces, outcome.shards))
+    everything = spans.every_trace()
     if traces:
         known = [trace_id for trace_id, _ in everything if not trace_id.startswith(SERIES_MARK)]
         chosen = list(dict.fromkeys(_find(prefix, known) for prefix in traces))
-        own = [call for each, calls in _calls_of(packed, chosen).items() for call in calls if call.trace_id == each]
+        opened = spans.traces(chosen)
+        own = [call for each, calls in spans.calls(opened).items() for call in calls if call.trace_id == each]
         query = Query(where=(Condition("trace", tuple(chosen)),))
-        whole, everything = tally(own, pricer), chain(outcome.traces(chosen).items())
+        whole, everything = tally(own, pricer), iter(opened.items())
     else:
         chosen = heapq.nsmallest(top, costs, key=lambda each: (-costs[each], -tokens[each], each))
 
     bill = Bill(whole, outcome.doubts, query)
-    report = build_report(bill, rates, problems=outcome.problems, skipped=outcome.skipped)
+    report = build_report(bill, rates, problems=outcome.account.problems, skipped=outcome.account.skipped)
     return Explanation(
         cost=report.cost,
         trace_count=len(chosen if traces else costs),
-        traces=trace_trees(outcome, packed, chosen, bill, pricer, most_spans),
+        traces=trace_trees(spans, chosen, bill, pricer, most_spans),
         plain_sum=_plain_sum(everything, pricer),
         doubts=report.doubts,
         gaps=report.gaps,
@@ -107,18 +100,7 @@ def _summarise(rates: RateTable, calls: list[Call]) -> _Share:
         tokens[call.trace_id] += call.claim.usage.input + call.claim.usage.output
         for each in call.merged:  # a trace that only repeats another's calls has something to explain too
             costs[each.trace_id] += 0
-    return _Share(tally(calls, pricer), costs, tokens, pack_calls(calls))
-
-
-def _calls_of(packed: Sequence[Shards], trace_ids: Sequence[str]) -> dict[str, list[Call]]:
-    """The calls that have a span in each of these traces."""
-    found: dict[str, list[Call]] = {trace_id: [] for trace_id in trace_ids}
-    for shard in {trace_key(trace_id) % _CALL_SHARDS for trace_id in trace_ids}:
-        for call in unpack_calls(shards[shard] for shards in packed):
-            for trace_id in found.keys() & {call.trace_id, *(each.trace_id for each in call.merged)}:
-                if trace_key(trace_id) % _CALL_SHARDS == shard:
-                    found[trace_id].append(call)
-    return found
+    return _Share(tally(calls, pricer), costs, tokens)
 
 
 def _find(prefix: str, known: list[str]) -> str:

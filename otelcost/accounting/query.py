@@ -37,6 +37,7 @@ TIME_KEYS = {
     "time": _instant,
     "hour": _period("%Y-%m-%dT%H:00Z"),
     "day": _period("%Y-%m-%d"),
+    "week": _period("%G-W%V"),
     "month": _period("%Y-%m"),
 }
 
@@ -45,6 +46,8 @@ def _of_start(name: Callable[[int], str]) -> Getter:
     return lambda call, _: name(call.start) if is_dated(call.start) else None
 
 
+SPAN_NAME = "span.name"
+CALL_KEYS = frozenset(("trace", "call", "response_id", "time"))  # their values differ from call to call
 _BUILT_IN: dict[str, Getter] = {
     "model": lambda _, tariff: tariff.model or None,
     "provider": lambda _, tariff: tariff.provider or None,
@@ -52,6 +55,7 @@ _BUILT_IN: dict[str, Getter] = {
     "trace": lambda call, _: call.trace_id or None,
     "call": lambda call, _: f"{call.trace_id}/{call.span_id}",
     "response_id": lambda call, _: call.claim.response_id or None,
+    SPAN_NAME: lambda call, _: call.name or None,
     **{key: _of_start(name) for key, name in TIME_KEYS.items()},
 }
 
@@ -104,10 +108,13 @@ class Query:
     until: int | None = None  # not included
 
     @property
+    def keys(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*self.by, *(condition.key for condition in self.where))))
+
+    @property
     def labels(self) -> tuple[str, ...]:
         """The keys whose values must be read from the spans."""
-        keys = (*self.by, *(condition.key for condition in self.where))
-        return tuple(dict.fromkeys(key for key in keys if key not in _BUILT_IN))
+        return tuple(key for key in self.keys if key not in _BUILT_IN)
 
     @property
     def is_timed(self) -> bool:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from fractions import Fraction
 from operator import add, neg
 from typing import Any, TypeVar
 
@@ -21,6 +22,7 @@ K = TypeVar("K")
 GroupKey = tuple[str | None, ...]
 
 _ALL_SAMPLES = 1 << 56
+_FINE = 64
 
 
 class Sum(Struct, frozen=True, gc=False):
@@ -32,7 +34,7 @@ class Sum(Struct, frozen=True, gc=False):
     above: Money = 0  # how much higher, from the doubts that have a size
     unbounded: int = 0  # the calls and doubts that have none
     at_rates: Money = 0  # the calls that a declared rate covers, at that rate, whatever their class
-    scaled: Money = 0  # the amount, scaled up for sampling
+    dropped: int = 0  # the likely cost of the calls that samplers dropped, in 2^-64 of Money so that it adds exactly
     usage: Usage = ZERO
 
     @property
@@ -40,6 +42,10 @@ class Sum(Struct, frozen=True, gc=False):
         """None when no call has a price: unknown is never $0. Refused requests alone are known to cost nothing."""
         is_known = self.calls > self.unpriced_calls or (self.failed_calls and self.is_complete)
         return to_usd(self.amount) if is_known else None
+
+    @property
+    def scaled_for_sampling(self) -> Money:
+        return self.amount + round(Fraction(self.dropped, 1 << _FINE))
 
     @property
     def is_complete(self) -> bool:
@@ -151,6 +157,7 @@ def tally(calls: Iterable[Call], pricer: Pricer, query: Query = EVERYTHING) -> T
 def tally_of(selection: Selection, by: Sequence[str]) -> Tally:
     result = Tally(undated=tally_of(selection.undated, by) if selection.undated else None)
     getters = [getter(key) for key in by]
+    parts: dict[GroupKey, list[Sum]] = defaultdict(list)
     for tariff, chosen in selection.by_tariff.items():
         result.lines[tariff] = add_up(chosen, tariff)
         if getters:
@@ -158,21 +165,26 @@ def tally_of(selection: Selection, by: Sequence[str]) -> Tally:
             columns = [[get(call, tariff) for call in chosen] for get in getters]
             for key, call in zip(zip(*columns, strict=True), chosen, strict=True):
                 members[key].append(call)
-            accumulate(result.groups, [(key, add_up(grouped, tariff)) for key, grouped in members.items()])
+            for key, grouped in members.items():
+                parts[key].append(add_up(grouped, tariff))
+    result.groups = {key: total_of(sums) if len(sums) > 1 else sums[0] for key, sums in parts.items()}
     return result
 
 
 def add_up(calls: list[Call], tariff: Tariff) -> Sum:
-    """The sum of calls that share a tariff."""
-    cost_class, card, number = tariff.cost_class, tariff.card, len(calls)
+    """The sum of calls that share a tariff, and are all bundles or none."""
+    cost_class, card = tariff.cost_class, tariff.card
+    bundles = [call.bundle for call in calls if call.bundle] if calls[0].bundle else ()
+    number = sum([each.calls for each in bundles]) if bundles else len(calls)
     if cost_class is CostClass.FAILED:
         return Sum(failed_calls=number)
-    usage = total([call.claim.usage for call in calls]) if number > 1 else calls[0].claim.usage
+    usages = [each.usage for each in bundles] if bundles else [call.claim.usage for call in calls]
+    usage = total(usages) if len(usages) > 1 else usages[0]
     if cost_class is CostClass.UNPRICED:
         return Sum(number, number, unbounded=number, usage=usage)
     amount = at_rates = card.cost(usage) if card else 0
     if cost_class is CostClass.REPORTED:
-        amount = sum(from_reported(call.claim.cost) for call in calls)
+        amount = sum(map(_reported, calls))
     below = above = unbounded = 0
     for margin in tariff.margins:
         if (size := margin.size(usage, amount)) is None:
@@ -182,11 +194,14 @@ def add_up(calls: list[Call], tariff: Tariff) -> Sum:
         else:
             above += size
     dropped = sum([_dropped_with(call, tariff) for call in calls if call.threshold])
-    return Sum(number, 0, 0, amount, below, above, unbounded, at_rates, amount + dropped, usage)
+    return Sum(number, 0, 0, amount, below, above, unbounded, at_rates, dropped, usage)
 
 
-def _dropped_with(call: Call, tariff: Tariff) -> Money:
-    """The likely cost of the calls like this one that the sampler dropped."""
+def _reported(call: Call) -> Money:
+    return call.bundle.cost if call.bundle else from_reported(call.claim.cost)
+
+
+def _dropped_with(call: Call, tariff: Tariff) -> int:
     is_derived = tariff.card and tariff.cost_class is CostClass.DERIVED
-    amount = tariff.card.cost(call.claim.usage) if tariff.card and is_derived else from_reported(call.claim.cost)
-    return amount * call.threshold // (_ALL_SAMPLES - call.threshold)
+    amount = tariff.card.cost((call.bundle or call.claim).usage) if tariff.card and is_derived else _reported(call)
+    return amount * ((call.threshold << _FINE) // (_ALL_SAMPLES - call.threshold))

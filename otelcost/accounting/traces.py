@@ -63,7 +63,7 @@ def as_call(trace_id: str, seen: Observation, labels: Labels | None, model: str 
         )
     if claim.resource_labels:
         labels = claim.resource_labels | labels if labels else claim.resource_labels
-    return Call(trace_id, seen.span_id, seen.start, seen.end, claim, labels, seen.threshold)
+    return Call(trace_id, seen.span_id, seen.start, seen.end, claim, labels, seen.threshold, [], seen.name)
 
 
 def in_parts(calls: list[Call]) -> list[Call]:

@@ -13,7 +13,8 @@ from otelcost.cli.output import complain
 from otelcost.core.errors import OtelcostError
 from otelcost.core.version import VERSION
 
-_COMMANDS = ["analyze", "explain", "rates", "diff", "exec", "eval", "serve"]  # as a new user meets them
+# As a new user meets them.
+_COMMANDS = ["analyze", "explain", "rates", "diff", "exec", "eval", "serve", "ledger", "export"]
 
 
 class _Commands(click.Group):

@@ -33,6 +33,10 @@ where = click.option(
     multiple=True,
     help="Keep only these calls; KEY!=VALUE keeps the others. Takes the keys of --by.",
 )
+since = click.option(
+    "--since", metavar="TIME", help="Calls from this time: 2026-03-01, 2026-03-01T09:30 (UTC), or 7d ago."
+)
+until = click.option("--until", metavar="TIME", help="Calls before this time.")
 
 
 def output_format(forms: Sequence[str]) -> Callable[[F], F]:

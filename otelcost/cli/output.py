@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ from otelcost.core.errors import OtelcostError
 from otelcost.reports.words import printable
 
 if TYPE_CHECKING:
+    from otelcost.engine.importing import Imported
     from otelcost.rate_tools.survey import Survey
     from otelcost.reports.explain_model import Explanation
     from otelcost.reports.model import Report
@@ -28,12 +29,21 @@ def complain(message: str) -> None:
 
 
 def write(text: str, output: Path | None) -> None:
-    data = text.encode(errors="replace")
+    with _writing(output):
+        data = text.encode(errors="replace")
+        output.write_bytes(data) if output else _write_to_stdout(data)
+
+
+def copy_out(file: Path, output: Path | None) -> None:
+    with _writing(output), file.open("rb") as source, output.open("wb") if output else nullcontext() as target:
+        for block in iter(lambda: source.read(1 << 20), b""):
+            target.write(block) if target else _write_to_stdout(block)
+
+
+@contextmanager
+def _writing(output: Path | None) -> Iterator[None]:
     try:
-        if output:
-            output.write_bytes(data)
-        else:
-            _write_to_stdout(data)
+        yield
     except BrokenPipeError:
         raise  # click ends quietly, with exit code 1
     except OSError as error:
@@ -86,7 +96,7 @@ def write_page(page: str, report: "Report", output: Path | None) -> None:
     _warn_of_a_floor(report)
 
 
-def list_problems(read: "Report | Explanation | Survey") -> None:
+def list_problems(read: "Report | Explanation | Survey | Imported") -> None:
     """Say on stderr what was skipped or could not be read."""
     from otelcost.reports.outline import skipped
 

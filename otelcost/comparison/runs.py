@@ -18,7 +18,7 @@ from pydantic import Field, ValidationError
 from otelcost.accounting.tally import GroupKey
 from otelcost.analysis import Analysis
 from otelcost.core.errors import OtelcostError
-from otelcost.engine.run import Progress
+from otelcost.engine.outcome import Progress
 from otelcost.reports.build import NO_MODEL
 from otelcost.reports.model import Gap, ModelCost, Part, Report, Row
 from otelcost.reports.words import count

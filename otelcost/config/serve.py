@@ -13,6 +13,7 @@ from otelcost.config.yaml_file import Section
 from otelcost.core.errors import OtelcostError
 from otelcost.dialects.names import DIMENSIONS
 
+CHARGED_BY = ("team", "tenant.id", "customer.id", "project", "feature")
 ALWAYS_KEPT = (
     *DIMENSIONS,
     "service.name",
@@ -21,6 +22,7 @@ ALWAYS_KEPT = (
     "deployment.environment",
     "user.id",
     "session.id",
+    *CHARGED_BY,
 )
 
 _CONTENT = re.compile(

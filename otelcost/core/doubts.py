@@ -12,6 +12,9 @@ LOST_SPANS = "lost_spans"
 SAMPLED = "sampled"
 METRICS_SHOW_MORE = "metrics_show_more"
 UNREADABLE_INPUT = "unreadable_input"
+DELETED = "deleted_by_retention"
+KEY_UNKNOWN = "key_unknown"  # to a live budget, as the next is
+DAMAGED = "damaged_ledger"
 UNREAD_FILE = "unread_file"
 PROGRAM_STOPPED = "program_stopped"
 PROGRAM_RUNNING = "program_running"
@@ -34,9 +37,13 @@ class Doubt(Struct, frozen=True, order=True, omit_defaults=True, gc=False):
     labels: tuple[tuple[str, str], ...] = ()
     source: str = ""  # the span, file or case that gave rise to it
 
+    @classmethod
+    def about(cls, problem: Problem) -> "Doubt":
+        return cls(UNREADABLE_INPUT, "", problem.first, problem.last or LATEST, source=problem.where)
+
 
 def doubts_about(problems: Iterable[Problem]) -> set[Doubt]:
-    return {Doubt(UNREADABLE_INPUT, source=problem.where) for problem in problems}
+    return set(map(Doubt.about, problems))
 
 
 def sampling_doubts(observations: Iterable[Observation]) -> set[Doubt]:

@@ -8,7 +8,9 @@ class OtelcostError(Exception):
 
 
 class Problem(Struct, frozen=True, order=True):
-    """Input that could not be read. Any problem leaves the bill without an upper bound."""
+    """Input that could not be read. It leaves the bill without an upper bound, for the times that it could hold."""
 
     where: str
     message: str
+    first: int = 0
+    last: int | None = None

@@ -7,7 +7,7 @@ Money = int
 
 DOLLAR: Money = 10**18
 _WIDE = Context(prec=80)
-_PICODOLLAR: Money = 10**6
+PICODOLLAR: Money = 10**6
 
 
 def from_usd(usd: Decimal | Fraction, per: int = 1) -> Money:
@@ -19,8 +19,8 @@ def from_usd(usd: Decimal | Fraction, per: int = 1) -> Money:
 
 def from_reported(usd: float) -> Money:
     """Read a span's cost to 12 decimals: beyond them is only the emitter's floating-point noise."""
-    amount = int(f"{usd:.12f}".replace(".", "")) * _PICODOLLAR
-    return _PICODOLLAR if usd and not amount else amount
+    amount = int(f"{usd:.12f}".replace(".", "")) * PICODOLLAR
+    return PICODOLLAR if usd and not amount else amount
 
 
 def to_usd(amount: Money) -> Decimal:

@@ -1,6 +1,9 @@
 """An observation is what one span says. A call is one request that a provider billed."""
 
+from typing import Any
+
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from otelcost.core.usage import NO_COUNTS, Usage
 
@@ -26,6 +29,15 @@ class Claim(Struct, array_like=True, omit_defaults=True, gc=False):
     parts: tuple[Usage, ...] = ()  # the calls that a sum is of, where its reply lists them
 
 
+class Residue(Struct, array_like=True, gc=False):
+    """The few attributes of a span with unknown usage, from which it can be read again once they are understood."""
+
+    scope: str
+    version: str
+    attributes: dict[str, Any]  # None where only its presence matters
+    is_error: bool
+
+
 class Observation(Struct, array_like=True, omit_defaults=True, gc=False):
     """Every span has one, since even a span with no claim links the tree and lends it labels."""
 
@@ -40,10 +52,19 @@ class Observation(Struct, array_like=True, omit_defaults=True, gc=False):
     threshold: int = 0  # the sampler's rejection threshold, out of 2^56
     idle_model: str = ""  # the model that a span with no claim names
     is_free: bool = False  # it looks like a call, but the provider does not bill it
+    residue: Residue | None = None
 
 
 Traces = dict[str, list[Observation]]  # by trace id
 SpanKey = tuple[str, str]  # trace id and span id
+
+
+class Bundle(Struct, array_like=True, gc=False):
+    """Calls that are priced alike, added up."""
+
+    calls: int
+    usage: Usage
+    cost: int  # that their spans report
 
 
 class Call(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -57,6 +78,8 @@ class Call(Struct, array_like=True, omit_defaults=True, gc=False):
     labels: Labels | None = None
     threshold: int = 0
     merged: list["Merged"] = field(default_factory=list)
+    name: str = ""
+    bundle: Bundle | None = None  # if it stands for several calls, each of which is priced as its claim is
 
     @property
     def key(self) -> SpanKey:
@@ -64,6 +87,9 @@ class Call(Struct, array_like=True, omit_defaults=True, gc=False):
 
     def spans(self) -> list[SpanKey]:
         return [(self.trace_id, self.span_id), *[(each.trace_id, each.span_id) for each in self.merged]]
+
+    def trace_ids(self) -> set[str]:
+        return {self.trace_id, *[each.trace_id for each in self.merged]}
 
     def response_ids(self) -> list[str]:
         """Its spans may know it by several, as a gateway's and the provider's."""
@@ -75,8 +101,7 @@ class Call(Struct, array_like=True, omit_defaults=True, gc=False):
 
     def copy(self) -> "Call":
         """Merging changes a call in place, so one that is kept is merged as a copy."""
-        merged = self.merged.copy()
-        return Call(self.trace_id, self.span_id, self.start, self.end, self.claim, self.labels, self.threshold, merged)
+        return replace(self, merged=self.merged.copy())
 
 
 class Merged(Struct, frozen=True, array_like=True, gc=False):

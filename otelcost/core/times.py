@@ -28,6 +28,11 @@ def nanoseconds(moment: datetime) -> int:
     return (aware - _EPOCH) // timedelta(microseconds=1) * 1000
 
 
+def instant(time: int) -> str:
+    """To the second, as --since takes it."""
+    return f"{datetime.fromtimestamp(time // SECOND, UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
 def parse_time(moment: datetime | date | str, now: datetime) -> int:
     """A time, a date or month (its first instant), or an age such as `36h`."""
     if isinstance(moment, datetime):

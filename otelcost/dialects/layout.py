@@ -76,13 +76,14 @@ class Layout:
     def __init__(self, scope: Scope, keys: Keys, dimensions: Mapping[str, Keys], taught: Teaching) -> None:
         self._scope = scope
         self._taught = taught
-        self._keys = present = frozenset(keys)
+        self.keys = present = frozenset(keys)
         self._emitters = emitters.emitters_of(scope.name, present)
         named = dict(chain(*(each.units for each in self._emitters), taught.units))
         units = {key: unit for key, unit in named.items() if key in present}
         self.ignored = frozenset(key for key, unit in named.items() if unit == IGNORE)
         self.unread = tuple(key for key in keys if _is_unread(key) and key not in units)
         own = {unit: (key,) for key, unit in units.items() if unit != IGNORE}
+        self.is_teachable = bool(self.unread or own)
         self._model = own.pop(MODEL, ())
         readers = [(key, reader) for key in keys if (reader := payloads.reader_for(key))]
         self.has_usage = bool(readers or self.unread or own) or not present.isdisjoint(_USAGE)
@@ -134,14 +135,14 @@ class Layout:
 
     def describe(self, look: Sequence[Any]) -> Description:
         name, _, *facts = look
-        description = describe(name, self._scope, dict(zip(self._facts, facts, strict=True)), self._keys, self._counted)
+        description = describe(name, self._scope, dict(zip(self._facts, facts, strict=True)), self.keys, self._counted)
         if model := description.text(*self._model):
             description.model = description.request_model = model
         known = self._emitters
         if not self._scope.name:
-            description.scope = scopes.likely_scope(name, self._keys, description.provider)
+            description.scope = scopes.likely_scope(name, self.keys, description.provider)
             description.emitter = Scope(description.scope)
-            known = emitters.emitters_of(description.scope, self._keys)
+            known = emitters.emitters_of(description.scope, self.keys)
         for emitter in known:
             emitter.rules(description)
         hosts.place(description)
@@ -165,9 +166,9 @@ class Layout:
         return description
 
     def _position(self, candidates: Sequence[str]) -> int:
-        if self._keys.isdisjoint(candidates):
+        if self.keys.isdisjoint(candidates):
             return -1
-        key = next(filter(self._keys.__contains__, candidates))
+        key = next(filter(self.keys.__contains__, candidates))
         if key not in self.wanted:
             self.wanted.append(key)
         return self.wanted.index(key)
@@ -182,7 +183,7 @@ class Layout:
             if (position := self._position(candidates)) >= 0:
                 return [position], is_estimate
         for parts in names.COST_PARTS:
-            if self._keys.issuperset(parts):
+            if self.keys.issuperset(parts):
                 return [self._position((key,)) for key in parts], False
         return [], False
 
@@ -199,6 +200,7 @@ class Layouts:
         # Flattened messages give every length of conversation its own keys, but those share one layout.
         self._shared: Memo[Keys, Layout] = Memo(lambda keys: Layout(scope, keys, dimensions, taught))
         self._known = Memo(self._work_out, limit=1024)
+        self.new_keys: list[Keys] = []  # for whoever wants a look at a span of each layout
         # By the number of keys. Comparing with the last span that had as many is cheaper than hashing them all.
         self.recent: list[Located] = [((), *self._known[()])] * RECENT
 
@@ -209,6 +211,7 @@ class Layouts:
     def _work_out(self, keys: Keys) -> tuple[Layout, Pick | None]:
         positions = {key: at for at, key in enumerate(keys) if _MATTERS[key] or key in self._labelled}
         layout = self._shared[tuple(sorted(positions))]
+        self.new_keys[:] = [*self.new_keys[-RECENT:], keys]
         return layout, _picker([positions[key] for key in layout.wanted])
 
 

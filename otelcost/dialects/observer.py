@@ -4,21 +4,25 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from msgspec.structs import astuple
+
 from otelcost.core import traits
 from otelcost.core.memo import Memo
-from otelcost.core.observations import UNNAMED, Claim, Labels, Observation, Traces
+from otelcost.core.observations import UNNAMED, Claim, Labels, Observation, Residue, Traces
 from otelcost.core.records import WORD, Record, as_batches, has_usage, tells_of_a_call
-from otelcost.core.spans import Attributes, Batch, Keys, Resource, Scope, Span
+from otelcost.core.spans import DECODED, NO_STATUS, STATUS_ERROR, Attributes, Batch, Keys, Resource, Scope, Span, Status
 from otelcost.core.teaching import Teachings, teaching_for
 from otelcost.core.times import QUICKEST_REQUEST, SECOND, is_dated
-from otelcost.dialects import names, signs
+from otelcost.dialects import names, other_keys, signs
 from otelcost.dialects.claims import UNSET_OR_OK, read_claim
+from otelcost.dialects.counts import MAX_COUNT, as_number
 from otelcost.dialects.description import Kind, as_text
 from otelcost.dialects.layout import RECENT, Layout, Layouts
 from otelcost.dialects.replies import has_a_reply
 
 _TOOL, _FREE, _CALL, _UNKNOWN = Kind.TOOL, Kind.FREE, Kind.CALL, Kind.UNKNOWN
 _OF_A_STREAM = re.compile(r"chunk|delta", re.IGNORECASE)  # their counts run, so the last one has the call's
+_NO_RESOURCE = Resource({}, 0)
 _MINUTE = 60 * SECOND
 
 
@@ -28,7 +32,10 @@ class Observer:
     Keep one for many batches: it remembers how each kind of span is laid out.
     """
 
-    def __init__(self, labels: Sequence[str] = (), teachings: Teachings = ()) -> None:
+    def __init__(self, labels: Sequence[str] = (), teachings: Teachings = (), *, to_store: bool = False) -> None:
+        self.teachings = teachings
+        self.other_keys: set[str] = set()  # short attributes that are not among the labels
+        self._to_store = to_store
         self._dimensions: Mapping[str, Keys] = {key: names.DIMENSIONS.get(key, (key,)) for key in labels}
         self._layouts: Memo[Scope, Layouts] = Memo(
             lambda scope: Layouts(scope, self._dimensions, teaching_for(scope.name, teachings)), limit=256
@@ -41,6 +48,8 @@ class Observer:
         of_events: list[Batch] = []
         for batch in batches:
             self._observe(batch, traces)
+            if self._dimensions and (new_keys := self._layouts[batch.scope].new_keys):
+                self._note_keys(batch, new_keys)
             if eventful := batch.codec.with_events(batch.spans, WORD):
                 of_events += as_batches(_records(eventful, batch), batch.resource, batch.scope, "event")
         for batch in of_events:
@@ -92,6 +101,8 @@ class Observer:
                 seen.claim = claim = read_claim(span, keys, codec, layout, what, values, resource)
                 if claim:
                     claim.resource_labels = resource_labels
+                    if self._to_store and layout.is_teachable:
+                        self._keep_residue(seen, Attributes(span, keys, codec), layout, batch.scope)
                     if what.kind is _TOOL:
                         seen.is_tool = True
                     elif what.kind is _UNKNOWN and 0 < span.end - span.start < QUICKEST_REQUEST:
@@ -105,7 +116,51 @@ class Observer:
             if what.model:
                 seen.idle_model, seen.is_free = what.model, what.kind is _FREE or what.kind is _CALL
 
+    def read_again(self, seen: Observation) -> Claim | None:
+        """The claim of a span that has a residue, by this observer's teachings."""
+        assert seen.residue
+        scope, version, attributes, is_error = astuple(seen.residue)
+        status = Status(STATUS_ERROR) if is_error else NO_STATUS
+        span = Span(
+            "", seen.span_id, seen.parent_id, seen.name, seen.start, seen.end, "", status, list(attributes.values())
+        )
+        batch = Batch(_NO_RESOURCE, Scope(scope, version), [span], [list(attributes)], DECODED)
+        is_to_store, self._to_store = self._to_store, False
+        traces: Traces = {}
+        self._observe(batch, traces)
+        self._to_store = is_to_store
+        if (claim := traces[""][0].claim) and seen.claim:
+            claim.resource, claim.resource_labels = seen.claim.resource, seen.claim.resource_labels
+        return claim
+
+    def _keep_residue(self, seen: Observation, attributes: Attributes, layout: Layout, scope: Scope) -> None:
+        """Only if it gives the same claim, which it does not where a reply or an event had a say."""
+        kept = dict.fromkeys(sorted(layout.keys)) | {
+            key: as_number(attributes.get(key), MAX_COUNT) for key in layout.unread
+        }
+        kept |= {
+            key: value
+            for key in layout.wanted
+            if type(value := attributes.get(key)) in (str, int, float, bool) and "url" not in key
+        }
+        seen.residue = Residue(scope.name, scope.version, kept, attributes.span.status.is_error)
+        if self.read_again(seen) != seen.claim:
+            seen.residue = None
+
+    def _note_keys(self, batch: Batch, new_keys: list[Keys]) -> None:
+        wanted = set(new_keys)
+        new_keys.clear()
+        for span, keys in zip(batch.spans, map(tuple, batch.keys), strict=True):
+            if keys in wanted and len(self.other_keys) < other_keys.MOST_KEYS:
+                wanted.remove(keys)
+                get = Attributes(span, keys, batch.codec).get
+                other_keys.note_short(
+                    self.other_keys,
+                    {key: get(key) for key in keys if other_keys.may_be_of_use(key) and key not in self.other_keys},
+                )
+
     def _labels_of(self, resource: Resource) -> Labels | None:
+        other_keys.note_short(self.other_keys, resource.attributes)
         return {
             name: text
             for name, candidates in self._dimensions.items()

@@ -7,7 +7,9 @@ from contextlib import nullcontext
 from msgspec import Struct
 from msgspec.structs import replace
 
+from otelcost.core.observations import Traces
 from otelcost.core.spans import Batch
+from otelcost.dialects.observer import Observer
 from otelcost.engine import remote
 from otelcost.engine.sources import Source, os_message
 from otelcost.formats.compression import without_compression
@@ -19,6 +21,7 @@ SMALL_FILE = 1 << 20
 
 # Opening a file costs about as much as decoding this many bytes.
 _OPENING, _OPENING_A_URL = 8 << 10, 64 << 10
+_SPANS_AT_A_TIME = 1000  # few enough to stay in the processor's cache until they are packed
 _PEEK_BYTES = 128 << 10
 
 
@@ -31,6 +34,17 @@ class Job(Struct):
     piece: Piece | None = None
     failure: Log | None = None
     content: bytes | None = None  # of a whole source that has been fetched
+
+    def read(self, observer: Observer, logs: list[tuple[Source, Log]]) -> Iterator[Traces]:
+        traces: Traces = {}
+        spans = 0
+        for batch in decode_job(self, logs):
+            observer.observe((batch,), traces)
+            spans += len(batch.spans)
+            if spans >= _SPANS_AT_A_TIME:
+                yield traces
+                traces, spans = {}, 0
+        yield traces
 
 
 def jobs_of(source: Source, most_whole: int = SMALL_FILE) -> Iterator[Job]:
@@ -46,8 +60,9 @@ def whole_job(source: Source) -> Job:
     return Job(source, size + (_OPENING_A_URL if remote.is_url(source.path) else _OPENING), size)
 
 
-def fetch_ahead(jobs: Iterable[Job]) -> None:
+def fetch_ahead(work: Iterable[object]) -> None:
     """Ask for the small remote files together, so that their round trips overlap."""
+    jobs = [job for job in work if isinstance(job, Job)]
     whole = [job for job in jobs if not job.piece and job.size <= PIECE_BYTES and remote.is_url(job.source.path)]
     contents = remote.fetch(job.source.path for job in whole if not job.failure)
     for job in whole:

@@ -28,7 +28,7 @@ class LocalRunner:
     shards: int
     is_large: bool
     _tasks: Iterator[Task]
-    _spread: Map
+    spread: Map
     _room: int
     _kept: ShardStore | None = None
 
@@ -36,12 +36,12 @@ class LocalRunner:
         return ShardStore(self.shards, self._room)
 
     def over_tasks(self, step: Callable[[Task], Output[T]], *into: ShardStore) -> Iterator[T]:
-        return _stored(self._spread(step, self._tasks), into)
+        return _stored(self.spread(step, self._tasks), into)
 
     def over_shards(
         self, step: Callable[[Sequence[bytes]], Output[T]], source: ShardStore, *into: ShardStore
     ) -> Iterator[T]:
-        return _stored(self._spread(step, source.drain(keep=source is self._kept)), into)
+        return _stored(self.spread(step, source.drain(keep=source is self._kept)), into)
 
     def keep(self, exchange: ShardStore) -> ShardStore:
         self._kept = exchange
@@ -60,7 +60,7 @@ def runner_for(workload: Workload) -> Iterator[LocalRunner]:
     count = cores if is_large else 1
     shards = _shard_count(first, size, count) if is_large else 1
     with workers(count) as spread:
-        room = _ROOM_FOR_LEDGERS if workload.stored else _ROOM
+        room = _ROOM_FOR_LEDGERS if workload.is_frugal else _ROOM
         yield LocalRunner(shards, is_large, chain(_drain(first), tasks), spread, room)
 
 

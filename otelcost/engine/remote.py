@@ -12,6 +12,7 @@ from otelcost.core.errors import OtelcostError
 _URL = re.compile(r"(?:\w+::)*[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 _SECRETS = re.compile(r"(?<=://)[^/@\s]*:[^/@\s]*@|\?[^/=\s]+=\S*")  # a password, or a signed query
 _WEB = ("http://", "https://")
+_VERSIONS = ("ETag", "etag", "generation", "LastModified", "last_modified", "mtime")
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 
 
@@ -23,13 +24,13 @@ def without_secrets(text: str) -> str:
     return _SECRETS.sub("", text)
 
 
-def list_files(url: str) -> list[tuple[str, int | None, bool]]:
-    """The URL, size and whether it was found by searching, for each file at a URL, under it or matching it."""
+def list_files(url: str) -> list[tuple[str, int | None, bool, str]]:
+    """For each file at, under or matching a URL: its URL, its size, whether it was searched for, and its version."""
     files, path = _locate(url)
     with _as_os_errors():
         files.invalidate_cache()  # fsspec keeps listings for the life of the process
         if url.startswith(_WEB):  # a web server has no folders, and may not honour ranges
-            return [(url, None, False)]
+            return [(url, None, False, "")]
         is_pattern = bool(re.search(r"[*?\[]", path)) and not files.exists(path)
         found: dict[str, Any] = files.glob(path, detail=True) if is_pattern else {path: files.info(path)}
         if not found:
@@ -39,7 +40,9 @@ def list_files(url: str) -> list[tuple[str, int | None, bool]]:
             inside = files.find(name, detail=True) if details["type"] == "directory" else {name: details}
             for each, about in sorted(inside.items()):
                 if "/." not in each.removeprefix(name.rstrip("/")) and not each.endswith("/"):
-                    listed.append((_beside(url, path, each, files), about["size"], is_pattern or each != path))
+                    stamps = [str(about[key]) for key in _VERSIONS if about.get(key)]
+                    version = " ".join([str(about["size"]), *stamps]) if stamps else ""
+                    listed.append((_beside(url, path, each, files), about["size"], is_pattern or each != path, version))
         return listed
 
 

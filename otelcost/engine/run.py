@@ -1,86 +1,104 @@
 """From paths to summaries of their calls."""
 
 import os
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import partial
+from typing import Any
 
-from otelcost.core.doubts import Doubt
 from otelcost.core.errors import Problem
-from otelcost.core.observations import Call, Traces
-from otelcost.core.teaching import Teachings
-from otelcost.engine import ledgers, local
+from otelcost.core.observations import Call
+from otelcost.engine import kept, ledgers, local
+from otelcost.engine.outcome import Outcome, Progress, Question
 from otelcost.engine.shard_store import ShardStore
-from otelcost.engine.shards import trace_key, unpack_traces
+from otelcost.engine.shards import Shards
 from otelcost.engine.sources import Account, Source, find_sources
 from otelcost.engine.steps import Read, Runner, run_steps
-from otelcost.engine.workload import Workload
+from otelcost.engine.workload import File, Workload
 
-T = TypeVar("T")
-Progress = Callable[[int, int | None], None]  # bytes read, and bytes in all if that is known
-
-
-@dataclass(frozen=True)
-class Outcome(Generic[T]):
-    summaries: list[T]  # between them they cover each call once
-    problems: list[Problem]
-    skipped: list[Problem]
-    notes: list[str]
-    doubts: list[Doubt]  # those of the problems included
-    shards: ShardStore  # empty unless the run was asked to keep its traces
-
-    def traces(self, trace_ids: Iterable[str]) -> Traces:
-        """The observations of these traces, from a run with `keep_traces`."""
-        wanted = set(trace_ids)
-        found: Traces = {}
-        for shard in {trace_key(trace_id) % len(self.shards) for trace_id in wanted}:
-            found.update(unpack_traces(self.shards[shard], wanted))
-        return found
+_SLOW_LEDGER = 64 << 20
+_ROOM_FOR_CALLS = 256 << 20
 
 
+@contextmanager
 def run(
     paths: Iterable[str | os.PathLike[str]],
-    labels: tuple[str, ...],
-    teachings: Teachings,
-    summarise: Callable[[list[Call]], T],
+    question: Question,
     progress: Progress | None = None,
-    keep_traces: bool = False,
-    since: int | None = None,
     scheduler: str | None = None,
-) -> Outcome[T]:
-    """Resolve the calls in these files, ledgers and folders, and give them to `summarise` a share at a time.
+) -> Iterator[Outcome[Any]]:
+    """Resolve the calls in these files, ledgers and folders, and have them summarised a share at a time.
 
-    `summarise` may run in another process, so it and its results must pickle. `progress` is called
-    only for large input. `since` says that earlier calls will be left out, so they need no labels.
-    `scheduler` is the address of a Dask cluster to run on.
+    `progress` is called only for large input. `scheduler` is the address of a Dask cluster to run on.
     """
     paths = list(paths)
     account = Account()
-    files, stores = ledgers.split_off(find_sources(paths, account))
-    stored = [job for source in stores for job in ledgers.plan(source, labels, since, account)]
-    workload = Workload(files, stored)
+    files, sources = ledgers.split_off(find_sources(paths, account))
+    with ExitStack() as stack:
+        opened = ledgers.open_all(sources, question.teachings, account, stack)
+        ledgers.note_what_is_missing(opened, question.query, account)
+        # A call may have spans in two inputs, so only a ledger that is alone knows its calls.
+        is_alone = len(opened) == 1 and not files and not question.needs_every_span
+        outcome = _look_up(opened[0], question, account, stack) if is_alone else None
+        if outcome is None:
+            workload = Workload([*opened, *map(File, files)], is_frugal=bool(opened))
+            outcome = _resolve(workload, question, account, progress, scheduler)
+        if not account.has_records and not account.problems:
+            names = ", ".join(Source(os.fspath(path), 0).name for path in paths[:3])
+            account.problems.append(Problem(names or "input", "no traces found: check that the exporter has flushed"))
+        yield Outcome(outcome.summaries, sorted({*outcome.doubts, *account.doubts()}), account, outcome.spans)
+
+
+def _look_up(ledger: ledgers.Ledger, question: Question, account: Account, stack: ExitStack) -> Outcome[Any] | None:
+    from otelcost.engine.lookup import Lookup
+    from otelcost.ledger.resolved import DamagedTable, current_state
+
+    with suppress(*DamagedTable), ExitStack() as moment:  # the rows may still be sound
+        moment.enter_context(ledger.reader.at_one_moment())
+        if (state := current_state(ledger.reader)) is None:
+            if (ledger.source.size or 0) > _SLOW_LEDGER:
+                account.notes.append("This ledger would answer sooner after `otelcost ledger rebuild`.")
+            return None
+        lookup = Lookup(ledger.reader, state)
+        summaries, doubts = lookup.answer(question)
+        if not ledger.reader.damage:
+            account.has_records = ledger.last > 0
+            stack.push(moment.pop_all())
+            return Outcome(summaries, list(doubts), account, lookup)
+    return None
+
+
+def _resolve(
+    workload: Workload, question: Question, account: Account, progress: Progress | None, scheduler: str | None
+) -> Outcome[Any]:
     size, done = workload.size, 0
+    calls = ShardStore(kept.CALL_SHARDS, _ROOM_FOR_CALLS)
 
     def note(read: Read) -> None:
         nonlocal done
         for source, log in read.logs:
             account.add(source, log)
+        account.other_keys |= read.other_keys
         done += read.progress
         if progress and runner.is_large:
             progress(done, size)
 
-    with _runner_for(workload, scheduler) as runner:
-        summaries, doubts, traces = run_steps(runner, labels, teachings, summarise, note, keep_traces)
+    def collect(share: tuple[object, Shards]) -> object:
+        calls.add(share[1])
+        return question.collect(share[0])
 
+    labels = tuple(dict.fromkeys((*question.query.labels, *question.labels)))
+    summarise = partial(_summarise, question.summarise, question.opens_traces)
+    with _runner_for(workload, scheduler) as runner:
+        found = run_steps(runner, labels, question.teachings, summarise, collect, note, question.opens_traces)
     account.close()
-    if not account.has_records and not account.problems:
-        names = ", ".join(Source(os.fspath(path), 0).name for path in paths[:3])
-        account.problems.append(Problem(names or "input", "no traces found: check that the exporter has flushed"))
-    doubts.update(account.doubts())
     return Outcome(
-        summaries, account.problems, account.skipped, account.notes, sorted(doubts), traces or ShardStore(1, 0)
+        found.summaries, list(found.doubts), account, kept.KeptSpans(found.traces or ShardStore(1, 0), calls)
     )
+
+
+def _summarise(summarise: Callable[[list[Call]], object], keeps: bool, calls: list[Call]) -> tuple[object, Shards]:
+    return summarise(calls), kept.pack_by_trace(calls) if keeps else []
 
 
 def _runner_for(workload: Workload, scheduler: str | None) -> AbstractContextManager[Runner[Any]]:

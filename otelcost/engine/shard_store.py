@@ -31,6 +31,12 @@ class ShardStore:
             if part:
                 self.put(shard, part)
 
+    def append(self, part: bytes) -> int:
+        """As a new shard, whose number it gives."""
+        self._parts.append([])
+        self.put(len(self) - 1, part)
+        return len(self) - 1
+
     def put(self, shard: int, part: bytes) -> None:
         self._room -= len(part)
         self._parts[shard].append(part if self._room >= 0 else self._write(part))

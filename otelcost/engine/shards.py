@@ -13,6 +13,7 @@ from msgspec import Raw
 
 from otelcost.core.observations import Call, Observation, Traces
 
+Packable = Traces | dict[str, Raw]  # by trace, its observations or their encoded form
 Shards = list[bytes]  # one part of each shard, empty where it has nothing
 
 _ID_SHARDS = 31
@@ -42,7 +43,7 @@ class _Packer:
 
 
 class TracePacker(_Packer):
-    def add(self, traces: Traces | dict[str, Raw]) -> None:
+    def add(self, traces: Packable) -> None:
         """Any run of a trace's spans. The rest may come later, or from another packer."""
         self._add(traces.items(), map(trace_key, traces))
 

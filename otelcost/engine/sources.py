@@ -1,11 +1,12 @@
 """The files that the user named, and the account of what could not be read."""
 
+import io
 import os
 import stat
 import sys
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
-from typing import IO
+from typing import IO, Any
 
 from msgspec import Struct, field
 
@@ -28,6 +29,8 @@ class Source(Struct, frozen=True):
     in_folder: bool = False
     base: str = ""  # what a relative path is relative to, since a worker may be anywhere
     member: str = ""  # a file inside this archive
+    version: str = ""  # another for other content, where that can be known
+    window: tuple[int, int] | None = None  # the only bytes to read
 
     @property
     def name(self) -> str:
@@ -48,7 +51,34 @@ class Source(Struct, frozen=True):
     def open(self, read_ahead: int = PIECE_BYTES) -> AbstractContextManager[IO[bytes]]:
         if self.path == STDIN:
             return nullcontext(sys.stdin.buffer)
+        if self.window:
+            return io.BufferedReader(_Window(self.location, *self.window))
         return remote.open_url(self.path, read_ahead) if remote.is_url(self.path) else open(self.location, "rb")
+
+
+class _Window(io.RawIOBase):
+    """A part of a file, as if it were the whole."""
+
+    def __init__(self, path: str, start: int, end: int) -> None:
+        self._file, self._start, self._end = io.FileIO(path), start, end
+        self._file.seek(start)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return self._file.seek((self._start, self._file.tell(), self._end)[whence] + offset) - self._start
+
+    def readinto(self, buffer: Any) -> int:
+        return self._file.readinto(memoryview(buffer)[: max(self._end - self._file.tell(), 0)]) or 0
+
+    def close(self) -> None:
+        if hasattr(self, "_file"):
+            self._file.close()
+        super().close()
 
 
 class Account(Struct):
@@ -58,7 +88,9 @@ class Account(Struct):
     skipped: list[Problem] = field(default_factory=list)  # files in folders that are no traces
     notes: list[str] = field(default_factory=list)
     has_records: bool = False
-    _unread: list[Problem] = field(default_factory=list)  # those of `skipped` that may hold spend
+    missing: set[Doubt] = field(default_factory=set)  # what the input itself says that it lacks
+    other_keys: set[str] = field(default_factory=set)  # the names of short attributes, to suggest
+    unread: list[Problem] = field(default_factory=list)  # those of `skipped` that may hold spend
     _logs: dict[Source, Log] = field(default_factory=dict)
 
     def add(self, source: Source, log: Log) -> None:
@@ -75,22 +107,24 @@ class Account(Struct):
                     and log.may_hold_spend
                     and not any(map(is_beyond_suspicion, (source.path, source.member)))
                 ):
-                    self._unread.append(whole)
+                    self.unread.append(whole)
                 continue
-            self.problems += [Problem(_place(source, fault), fault.message) for fault in log.faults]
+            self.problems += dict.fromkeys(Problem(_place(source, fault), fault.message) for fault in log.faults)
             if more := log.fault_count - len(log.faults):
                 self.problems.append(Problem(source.name, f"{more:,} more records could not be read"))
         self.notes += sorted({note for log in self._logs.values() for note in log.notes})
         self._logs.clear()
 
     def doubts(self) -> set[Doubt]:
-        return doubts_about(self.problems) | {Doubt(UNREAD_FILE, source=each.where) for each in self._unread}
+        unread = {Doubt(UNREAD_FILE, source=each.where) for each in self.unread}
+        return doubts_about(self.problems) | unread | self.missing
 
 
 def _place(source: Source, fault: Fault) -> str:
     if fault.line is not None:
         return f"{source.name}:{fault.line + 1}"
-    return source.name if fault.offset is None else f"{source.name}, byte {fault.offset}"
+    start = source.window[0] if source.window and not source.member else 0
+    return source.name if fault.offset is None else f"{source.name}, byte {start + fault.offset}"
 
 
 def find_sources(paths: Iterable[str | os.PathLike[str]], account: Account) -> list[Source]:
@@ -100,8 +134,8 @@ def find_sources(paths: Iterable[str | os.PathLike[str]], account: Account) -> l
 
     def visit(path: str, in_folder: bool) -> list[str]:
         if not in_folder and remote.is_url(path):
-            for url, size, was_sought in remote.list_files(path):
-                found.setdefault(url, Source(url, size, was_sought))
+            for url, size, was_sought, version in remote.list_files(path):
+                found.setdefault(url, Source(url, size, was_sought, version=version))
             return []
         status = os.stat(path)
         identity = (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
@@ -113,7 +147,8 @@ def find_sources(paths: Iterable[str | os.PathLike[str]], account: Account) -> l
         is_file = stat.S_ISREG(status.st_mode)
         if is_file or not in_folder:
             base = "" if os.path.isabs(path) else os.getcwd()
-            found.setdefault(identity, Source(path, status.st_size if is_file else None, in_folder, base))
+            size, version = (status.st_size, f"{status.st_size} {status.st_mtime_ns}") if is_file else (None, "")
+            found.setdefault(identity, Source(path, size, in_folder, base, version=version))
         return []
 
     for named in (os.fspath(each) for each in paths):

@@ -3,7 +3,7 @@
 Spans are sharded by trace, then calls by input count, then what is left by resource: see `accounting.resolve`.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import islice
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -19,9 +19,7 @@ from otelcost.core.doubts import Doubt
 from otelcost.core.observations import Call, SpanKey, Traces
 from otelcost.core.teaching import Teachings
 from otelcost.dialects.observer import Observer
-from otelcost.engine import ledgers
-from otelcost.engine.jobs import Job, decode_job, fetch_ahead
-from otelcost.engine.ledgers import LedgerJob
+from otelcost.engine.jobs import fetch_ahead
 from otelcost.engine.shard_store import ShardStore
 from otelcost.engine.shards import CallPacker, Shards, TracePacker, unpack_calls, unpack_traces
 from otelcost.engine.sources import Source
@@ -32,9 +30,7 @@ T = TypeVar("T")
 X = TypeVar("X")
 Output = tuple[T, tuple[Shards, ...]]  # a note for the driver, and parts for each exchange that the step feeds
 
-# Few enough to stay in the processor's cache until they are packed.
-_SPANS_AT_A_TIME = 1000
-_TRACES_AT_A_TIME = 32
+_TRACES_AT_A_TIME = 32  # few enough to stay in the processor's cache until they are packed
 
 _observer = lru_cache(maxsize=4)(Observer)
 
@@ -59,12 +55,14 @@ class Runner(Protocol[X]):
 class Read(Struct):
     logs: list[tuple[Source, Log]]
     progress: int
+    other_keys: set[str]
 
 
 class Finished(NamedTuple):
     summaries: list[Any]
     doubts: set[Doubt]
     traces: ShardStore | None
+    points: Traces
 
 
 def run_steps(
@@ -72,6 +70,7 @@ def run_steps(
     labels: tuple[str, ...],
     teachings: Teachings,
     summarise: Callable[[list[Call]], object],
+    collect: Callable[[Any], object],
     on_read: Callable[[Read], None],
     keep_traces: bool,
 ) -> Finished:
@@ -95,43 +94,30 @@ def run_steps(
 
     summarise = partial(_share, summarise, bool(points))
     merging = partial(merge_by_count, overlaps=OverlapFilter(intervals, witnesses), summarise=summarise, shards=shards)
-    shares: list[Any] = list(runner.over_shards(merging, by_count, by_time))
+    shares = [(collect(summary), counted) for summary, counted in runner.over_shards(merging, by_count, by_time)]
 
     late: dict[SpanKey, LateCounts] = {}
     is_awaited = any(each.awaited for each in shortfalls)
     for joined in runner.over_shards(partial(join, summarise=summarise, is_awaited=is_awaited), by_time):
-        shares.append(joined.summary)
+        shares.append((collect(joined.summary[0]), joined.summary[1]))
         doubts.update(joined.doubts)
         late |= joined.late
     doubts.update(resolve.unexplained(shortfalls, late))
     doubts |= resolve.doubts_from_metrics(points, [counted for _, counted in shares])
-    return Finished([summary for summary, _ in shares], doubts, kept)
+    return Finished([summary for summary, _ in shares], doubts, kept, points)
 
 
 def _share(summarise: Callable[[list[Call]], T], has_metrics: bool, calls: list[Call]) -> tuple[T, Counted]:
     return summarise(calls), count({}, calls if has_metrics else ())
 
 
-def observe(
-    jobs: Iterable[Job | LedgerJob], labels: tuple[str, ...], teachings: Teachings, shards: int
-) -> Output[Read]:
+def observe(jobs: Task, labels: tuple[str, ...], teachings: Teachings, shards: int) -> Output[Read]:
     observer, packer = _observer(labels, teachings), TracePacker(shards)
-    traces: Traces = {}
-    spans = 0
-    read = Read([], 0)
-    fetch_ahead(job for job in jobs if isinstance(job, Job))
+    read = Read([], sum(job.progress for job in jobs), observer.other_keys)
+    fetch_ahead(jobs)
     for job in jobs:
-        read.progress += job.progress
-        if isinstance(job, LedgerJob):
-            read.logs.append((job.source, ledgers.pack(job, packer)))
-            continue
-        for batch in decode_job(job, read.logs):
-            observer.observe((batch,), traces)
-            spans += len(batch.spans)
-            if spans >= _SPANS_AT_A_TIME:
-                packer.add(traces)
-                traces, spans = {}, 0
-    packer.add(traces)
+        for traces in job.read(observer, read.logs):
+            packer.add(traces)
     return read, (packer.shards(),)
 
 
@@ -171,7 +157,7 @@ def merge_by_count(
 
 
 class _Joined(NamedTuple):
-    summary: object
+    summary: Any
     doubts: list[Doubt]
     late: dict[SpanKey, LateCounts]
 

@@ -93,3 +93,13 @@ def _widen_pipes(pool: Any) -> None:
 def _start_worker() -> None:
     gc.disable()  # tasks make no cycles
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent reports Ctrl-C, once
+    threading.Thread(target=_end_with_the_parent, daemon=True).start()
+
+
+def _end_with_the_parent() -> None:
+    """An orphan would wait for ever, and hold on to the ledger that the parent had claimed."""
+    from multiprocessing import parent_process
+
+    if (parent := parent_process()) and parent.sentinel is not None:
+        parent.join()
+        os._exit(1)

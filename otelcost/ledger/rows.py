@@ -13,7 +13,11 @@ import msgspec
 import zstandard
 
 from otelcost.accounting.duplicates import is_proof
+from otelcost.core.memo import Memo
 from otelcost.core.observations import Claim, Observation, Traces
+from otelcost.core.teaching import Teachings
+from otelcost.dialects.observer import Observer
+from otelcost.dialects.reteaching import fingerprint, retaught
 from otelcost.ledger import format1
 
 FORMAT = 2
@@ -21,8 +25,10 @@ LATEST_TIME = 2**63 - 1  # SQLite's largest integer
 
 DamagedRow = (zstandard.ZstdError, msgspec.DecodeError)
 
-_PAIR = b"\x92"  # MessagePack's mark for the format and the traces. A row of format 1 has only the traces.
-_index = msgspec.msgpack.Decoder(tuple[int, dict[str, msgspec.Raw]]).decode
+_TRIPLE = b"\x93"  # MessagePack's mark for the format, the teachings and the traces. Format 1 has only the traces.
+_index = msgspec.msgpack.Decoder(tuple[int, str, dict[str, msgspec.Raw]]).decode
+_FINGERPRINTS = Memo(fingerprint)
+_OBSERVERS: Memo[Teachings, Observer] = Memo(lambda teachings: Observer((), teachings), limit=4)
 _decode_trace = msgspec.msgpack.Decoder(list[Observation]).decode
 
 
@@ -34,6 +40,8 @@ class Row(NamedTuple):
     data: bytes
     trace_keys: list[int]
     replies: dict[int, str] | None = None  # `reply_keys`, if later copies are to find this row
+    request: int = 0  # the key of the request that brought it
+    received: int | None = None  # in seconds, if not now. 0 for a row that was imported
 
 
 def trace_key(trace_id: str) -> int:
@@ -51,7 +59,7 @@ def reply_keys(traces: Traces) -> dict[int, str]:
     }
 
 
-def pack(traces: Traces, labels: tuple[str, ...]) -> Row:
+def pack(traces: Traces, labels: tuple[str, ...], teachings: Teachings = ()) -> Row:
     stored = {
         trace_id: [
             (
@@ -66,12 +74,13 @@ def pack(traces: Traces, labels: tuple[str, ...]) -> Row:
                 seen.threshold,
                 seen.idle_model,
                 seen.is_free,
+                seen.residue,
             )
             for seen in observations
         ]
         for trace_id, observations in traces.items()
     }
-    plain = msgspec.msgpack.encode((FORMAT, stored))
+    plain = msgspec.msgpack.encode((FORMAT, _FINGERPRINTS[teachings], stored))
     starts = [seen.start for observations in traces.values() for seen in observations]
     return Row(
         blake2b(plain, digest_size=16).digest(),
@@ -101,15 +110,21 @@ def _claim(claim: Claim) -> tuple[object, ...]:
     )
 
 
-def unpack(data: bytes, only: Container[str] | None = None) -> Traces:
+def unpack(data: bytes, only: Container[str] | None = None, teachings: Teachings = ()) -> Traces:
     return {
         trace_id: _decode_trace(trace) if isinstance(trace, msgspec.Raw) else trace
-        for trace_id, trace in unpack_traces(data).items()
+        for trace_id, trace in unpack_traces(data, teachings).items()
         if only is None or trace_id in only
     }
 
 
-def unpack_traces(data: bytes) -> dict[str, msgspec.Raw] | Traces:
-    """Each trace's observations, still encoded if they are in today's format."""
+def unpack_traces(data: bytes, teachings: Teachings) -> dict[str, msgspec.Raw] | Traces:
+    """Each trace's observations, still encoded if they were stored in today's format and by these teachings."""
     plain = zstandard.decompress(data)
-    return _index(plain)[1] if plain.startswith(_PAIR) else format1.traces(msgspec.msgpack.decode(plain))
+    if not plain.startswith(_TRIPLE):
+        traces = format1.traces(msgspec.msgpack.decode(plain))
+        return retaught(traces, _OBSERVERS[teachings]) if _FINGERPRINTS[teachings] else traces
+    _, taught, stored = _index(plain)
+    if taught == _FINGERPRINTS[teachings]:
+        return stored
+    return retaught({trace_id: _decode_trace(trace) for trace_id, trace in stored.items()}, _OBSERVERS[teachings])

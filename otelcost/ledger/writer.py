@@ -3,16 +3,28 @@
 import json
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from otelcost.core.errors import OtelcostError
-from otelcost.ledger import schema
+from otelcost.core.observations import SpanKey
+from otelcost.core.times import EARLIEST, SECOND, is_dated
+from otelcost.dialects.other_keys import MOST_KEYS
+from otelcost.ledger import rows, schema
+from otelcost.ledger.call_table import CallTable
+from otelcost.ledger.losses import Times
+from otelcost.ledger.reader import deleted_in_format_1
 from otelcost.ledger.rows import FORMAT, Row
 
 _PRUNED_AT_ONCE = 256
-_KEY_BITS = {"traces": 32, "replies": 56}
+_INDEXES = {  # each with the bits of its key, and what makes an entry outdated
+    "traces": (32, "batch <= :row AND batch NOT IN (SELECT id FROM batches)"),
+    "replies": (56, "batch <= :row AND batch NOT IN (SELECT id FROM batches)"),
+    "requests": (56, "batch <= :row AND batch NOT IN (SELECT id FROM batches)"),
+    "call_ids": (48, "start < (SELECT coalesce(min(first), 0) FROM chunks)"),
+}
 _STEPS = 256  # in which each index is pruned
 
 
@@ -21,98 +33,160 @@ class LedgerWriter:
 
     def __init__(self, path: Path, durable: bool = True) -> None:
         try:
-            self._db = schema.connect(path, "mode=rwc")
-            if not self._db.execute("SELECT 1 FROM sqlite_master").fetchone():
-                self._db.executescript(schema.TABLES)  # before WAL mode, so that the file itself says what it is
-            if schema.check_format(self._db, path) < FORMAT:  # its rows stay as they are, since each tells its format
-                self._db.execute(f"PRAGMA user_version = {FORMAT}")
-            self._db.executescript(
-                f"""PRAGMA journal_mode = WAL; PRAGMA synchronous = {"FULL" if durable else "OFF"};
+            self.db = db = schema.connect(path, "mode=rwc")
+            # Before WAL mode, so that the file itself says what it is.
+            is_new = not db.execute("SELECT 1 FROM sqlite_master").fetchone()
+            if is_new or schema.check_format(db, path) < FORMAT:
+                deleted = None if is_new else deleted_in_format_1(db)
+                record = f"INSERT INTO facts VALUES ('deleted_until', {deleted}); " if deleted else ""
+                db.executescript(schema.TABLES.replace("COMMIT;", f"{record}COMMIT;"))
+            db.executescript(
+                f"""PRAGMA journal_mode = WAL; PRAGMA synchronous = {"FULL" if durable else "NORMAL"};
                 PRAGMA fullfsync = ON; PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = {32 << 20};"""
             )
-            self.last_id = schema.last_id(self._db)
-            self.losses = int(self._db.execute("SELECT total(requests) FROM losses").fetchone()[0])
+            self.last_id = schema.last_id(db)
         except sqlite3.Error as error:
             raise OtelcostError(f"cannot use {path} as a ledger ({error}): check the path, or name another") from None
 
     def append(self, rows: Sequence[Row]) -> list[int]:
         """The id of each row. A resend is not stored again, and gets the id that it had."""
-        with self._transaction():
+        with schema.transaction(self.db):
             ids = [self._find(row) or self._insert(row) for row in rows]
-        self.last_id = max(self.last_id, *ids)
+            requests = [(row.request, batch) for row, batch in zip(rows, ids, strict=True) if row.request]
+            self.db.executemany("INSERT OR REPLACE INTO requests VALUES (?, ?)", requests)
+        self.last_id = max([self.last_id, *ids])
         return ids
 
-    def note_loss(self, cause: str) -> None:
+    def note_keys(self, keys: Collection[str]) -> None:
+        with schema.transaction(self.db):
+            self.db.executemany(
+                f"INSERT OR IGNORE INTO other_keys SELECT ? WHERE (SELECT count(*) FROM other_keys) < {MOST_KEYS}",
+                zip(sorted(keys)),
+            )
+
+    def note_loss(self, cause: str, times: Times, requests: int = 1) -> None:
         """One row for each hour and cause, so that a broken sender cannot fill the disk."""
         now = int(time.time())
-        self._db.execute(
-            "INSERT INTO losses VALUES (?, ?, 1, ?) "
-            "ON CONFLICT DO UPDATE SET requests = requests + 1, latest = max(latest, excluded.latest)",
-            (now // 3600, cause, now),
-        )
-        self.losses += 1
+        with schema.transaction(self.db):
+            self.db.execute("DELETE FROM loss_times WHERE (hour, cause) NOT IN (SELECT hour, cause FROM losses)")
+            self.db.execute(
+                "INSERT INTO losses VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE "
+                "SET requests = requests + excluded.requests, latest = max(latest, excluded.latest)",
+                (now // 3600, cause, requests, now),
+            )
+            self.db.execute(
+                "INSERT INTO loss_times VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE "
+                "SET first = min(first, excluded.first), last = max(last, excluded.last)",
+                (now // 3600, cause, *times),
+            )
 
-    def prune(self, before: float) -> Iterator[int]:
-        """Delete what arrived before this time, in short steps between which rows can be appended. Yields counts."""
-        self._db.execute("DELETE FROM losses WHERE latest < ?", (before,))
-        last = 0
-        while True:
-            oldest = self._db.execute("SELECT id, received FROM batches ORDER BY id LIMIT ?", (_PRUNED_AT_ONCE,))
-            expired = [(batch,) for batch, received in oldest.fetchall() if received < before]
-            if not expired:
-                break
-            with self._transaction():
-                self._db.executemany("DELETE FROM batches WHERE id = ?", expired)
-            last = expired[-1][0]
-            yield len(expired)
-        for table, bits in _KEY_BITS.items() if last else ():
+    def awaited(self) -> set[int]:
+        return {request for (request,) in self.db.execute("SELECT request FROM awaited")}
+
+    def set_awaited(self, changes: Mapping[int, Times | None]) -> None:
+        """The requests that were to be sent again: with their times, or None once they have been."""
+        with schema.transaction(self.db):
+            for request, times in changes.items():
+                if times:
+                    self.db.execute("INSERT OR REPLACE INTO awaited VALUES (?, ?, ?)", (request, *times))
+                else:
+                    self.db.execute("DELETE FROM awaited WHERE request = ?", (request,))
+
+    def note_deleted(self, until: int) -> None:
+        self.db.execute(
+            "INSERT INTO facts VALUES ('deleted_until', ?) "
+            "ON CONFLICT DO UPDATE SET value = max(value, excluded.value)",
+            (until,),
+        )
+
+    def expired(self, before: float) -> list[int]:
+        """The rows that arrived before this time. One that was imported is as old as its last span."""
+        age = f"CASE WHEN received THEN received WHEN latest >= {EARLIEST} THEN latest / {SECOND} END"
+        return [batch for (batch,) in self.db.execute(f"SELECT id FROM batches WHERE {age} < ? ORDER BY id", (before,))]
+
+    def prune(self, expired: list[int]) -> Iterator[int]:
+        """Delete these rows and their calls, in short steps between which rows can be appended. Yields counts."""
+        waiting = iter(expired)
+        while some := list(islice(waiting, _PRUNED_AT_ONCE)):
+            with schema.transaction(self.db):
+                self._delete(json.dumps(some))
+            yield len(some)
+        for table, (bits, is_outdated) in _INDEXES.items() if expired else ():
             width = (1 << bits) // _STEPS
             for step in range(_STEPS):
-                self._db.execute(
-                    f"DELETE FROM {table} WHERE key >= ? AND key < ? AND batch <= ? "
-                    "AND batch NOT IN (SELECT id FROM batches)",
-                    (step * width, (step + 1) * width, last),
+                self.db.execute(
+                    f"DELETE FROM {table} WHERE key >= :first AND key < :first + :width AND {is_outdated}",
+                    {"first": step * width, "width": width, "row": expired[-1]},
                 )
                 yield 0
 
     def note_alert(self, alert: str) -> tuple[bool, bool]:
         """Whether the alert is new, and whether a webhook has taken it."""
-        known = self._db.execute("SELECT delivered FROM alerts WHERE id = ?", (alert,)).fetchone()
+        known = self.db.execute("SELECT delivered FROM alerts WHERE id = ?", (alert,)).fetchone()
         if known is None:
-            self._db.execute("INSERT OR IGNORE INTO alerts VALUES (?, 0)", (alert,))
+            self.db.execute("INSERT OR IGNORE INTO alerts VALUES (?, 0)", (alert,))
         return known is None, bool(known and known[0])
 
     def mark_delivered(self, alert: str) -> None:
-        self._db.execute("INSERT OR REPLACE INTO alerts VALUES (?, 1)", (alert,))
+        self.db.execute("INSERT OR REPLACE INTO alerts VALUES (?, 1)", (alert,))
 
     def close(self) -> None:
         # A ledger at rest is one file, which can be copied or read from a read-only place.
         with suppress(sqlite3.Error):  # a reader has it open, and then the -wal file stays
-            self._db.execute("PRAGMA journal_mode = DELETE")
-        self._db.close()
+            self.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # also into a file that has been moved
+            self.db.execute("PRAGMA journal_mode = DELETE")
+        self.db.close()
 
-    @contextmanager
-    def _transaction(self) -> Iterator[None]:
-        with self._db:
-            self._db.execute("BEGIN IMMEDIATE")
-            yield
+    def _delete(self, batches: str) -> None:
+        deleted = self.db.execute(
+            "DELETE FROM batches WHERE id IN (SELECT value FROM json_each(?)) RETURNING received, latest, data",
+            (batches,),
+        ).fetchall()
+        spans: dict[SpanKey, int] = {}
+        for _, _, data in deleted:
+            with suppress(*rows.DamagedRow):
+                for trace_id, observations in rows.unpack(data).items():
+                    spans |= {
+                        (trace_id, seen.span_id): seen.start * is_dated(seen.start)
+                        for seen in observations
+                        if seen.claim
+                    }
+        table = CallTable(self.db)
+        if any(not span_id for _, span_id in spans):  # the table has such calls under numbers, so it must be made anew
+            self.db.execute("DELETE FROM call_state")
+        table.forget(spans)
+        arrivals = [(received * SECOND or latest, latest) for received, latest, _ in deleted]
+        self.note_deleted(until := max(min(latest, time) if is_dated(latest) else time for time, latest in arrivals))
+        for outdated in (
+            "doubts WHERE last <= :time",
+            "awaited WHERE last <= :time",
+            f"losses WHERE latest < :time / {SECOND}",
+        ):
+            self.db.execute(f"DELETE FROM {outdated}", {"time": until})
 
     def _find(self, row: Row) -> int | None:
-        found = self._db.execute("SELECT id FROM batches WHERE digest = ?", (row.digest,)).fetchone()
+        found = self.db.execute("SELECT id FROM batches WHERE digest = ?", (row.digest,)).fetchone()
         return found[0] if found else None
 
     def _insert(self, row: Row) -> int:
         keys = json.dumps(row.labels)
-        self._db.execute("INSERT OR IGNORE INTO label_sets (keys) VALUES (?)", (keys,))
-        batch = self._db.execute(
+        self.db.execute("INSERT OR IGNORE INTO label_sets (keys) VALUES (?)", (keys,))
+        batch = self.db.execute(
             "INSERT INTO batches VALUES (NULL, ?, ?, ?, ?, (SELECT id FROM label_sets WHERE keys = ?), ?)",
-            (row.digest, int(time.time()), row.latest, row.spans, keys, row.data),
+            (
+                row.digest,
+                int(time.time()) if row.received is None else row.received,
+                row.latest,
+                row.spans,
+                keys,
+                row.data,
+            ),
         ).lastrowid
-        self._db.execute(
+        self.db.execute(
             "INSERT OR IGNORE INTO traces SELECT value, ? FROM json_each(?)", (batch, json.dumps(row.trace_keys))
         )
         if row.replies:
-            self._db.execute(
+            self.db.execute(
                 "INSERT OR IGNORE INTO replies SELECT CAST(key AS INTEGER), ?, value FROM json_each(?)",
                 (batch, json.dumps(row.replies)),
             )

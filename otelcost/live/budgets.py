@@ -12,23 +12,32 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from otelcost.accounting.query import TIME_KEYS, known_value
+from otelcost.accounting.query import TIME_KEYS, Query, known_value
 from otelcost.accounting.reach import Reach
 from otelcost.accounting.running_bill import difference
 from otelcost.accounting.tally import NOTHING, GroupKey, Sum, accumulate
 from otelcost.accounting.tracker import Change
 from otelcost.config.serve import PeriodBudget
-from otelcost.core.doubts import LOST_SPANS, METRICS_SHOW_MORE, SAMPLED, UNREADABLE_INPUT, Doubt
+from otelcost.core.doubts import (
+    DAMAGED,
+    DELETED,
+    KEY_UNKNOWN,
+    LOST_SPANS,
+    METRICS_SHOW_MORE,
+    SAMPLED,
+    UNREADABLE_INPUT,
+    Doubt,
+)
 from otelcost.core.money import dollars, from_usd, to_usd
 from otelcost.core.observations import Call
 from otelcost.core.times import SECOND, is_dated, nanoseconds
 from otelcost.core.verdict import Limit, Verdict
-from otelcost.live.follower import ARRIVED
+from otelcost.ledger.follower import ARRIVED
 from otelcost.pricing.pricer import Pricer
 from otelcost.reports.build import row_fields
 from otelcost.reports.model import Row
 from otelcost.reports.outline import in_words
-from otelcost.reports.words import count
+from otelcost.reports.words import count, listed
 
 Kind = Literal["warning", "exceeded", "unverifiable"]
 
@@ -39,6 +48,9 @@ SETTLING_SECONDS = 5
 
 _MISSING = {
     UNREADABLE_INPUT: "the server refused spans",
+    DAMAGED: "the ledger is damaged",
+    DELETED: "retention has deleted spans",
+    KEY_UNKNOWN: "calls have no value for {keys}, which is misspelt, not sent, or was not kept",
     LOST_SPANS: "spans were lost",
     SAMPLED: "spans were sampled",
     METRICS_SHOW_MORE: "token metrics show more than the calls",
@@ -88,6 +100,10 @@ class BudgetWatch:
         self._sums: dict[GroupKey, Sum] = {}
         self._strays: dict[GroupKey, Sum] = {}  # calls that arrived in a period, and whose own time says otherwise
         self._doubts: set[Doubt] = set()
+        wanted = Query(budget.by, tuple(each for each in self._query.where if not each.test()(None)))
+        self._unseen = set(wanted.labels)  # the keys that no call has had
+        self._everyone: dict[GroupKey, Sum] = {}  # by period, while there are any
+        self._of_keys: set[Doubt] = set()
         self._raised: dict[str | None, set[str]] = {}
         self._changed: set[GroupKey] = set()
         self._in_doubt_since: dict[GroupKey, float] = {}
@@ -109,17 +125,48 @@ class BudgetWatch:
         )
         self._raised = {period: ids for period, ids in self._raised.items() if str(period) >= previous}
         self._set_doubts(self._doubts)
+        self._doubt_the_keys()
         self._changed.update(key for key in self._sums if key[0] == current)
 
+    @property
+    def own_query(self) -> Query:
+        """For the stored calls that `add_own` needs."""
+        return replace(self._query, since=self._since)
+
+    @property
+    def stray_query(self) -> Query:
+        return replace(self._query, by=(*self._query.by, ARRIVED))
+
     def add(self, change: Change) -> None:
-        for sums, choose in ((self._sums, self._own), (self._strays, self._stray)):
-            chosen = Change(choose(change.withdrawn), choose(change.added))
-            groups = difference(chosen, self._pricer, self._query).groups
-            # A call with no value for a key is nobody's so far: a late parent may yet say whose it is.
-            accumulate(sums, changed := [(key, each) for key, each in groups.items() if None not in key])
-            self._changed.update(key for key, _ in changed)
+        self.add_own(change)
+        self.add_strays(change)
         if change.raised or change.settled:
             self._set_doubts(self._doubts.union(self._query.reaches(change.raised)) - change.settled)
+
+    def add_own(self, change: Change) -> None:
+        own = Change(self._own(change.withdrawn), self._own(change.added))
+        self._accumulate(self._sums, own)
+        if self._unseen and (own.added or own.withdrawn):
+            self._unseen -= {key for call in own.added for key in call.labels or ()}
+            accumulate(self._everyone, difference(own, self._pricer, Query(self._query.by[:1])).groups.items())
+            self._doubt_the_keys()
+
+    def add_strays(self, change: Change) -> None:
+        self._accumulate(self._strays, Change(self._stray(change.withdrawn), self._stray(change.added)))
+
+    def _accumulate(self, sums: dict[GroupKey, Sum], change: Change) -> None:
+        groups = difference(change, self._pricer, self._query).groups
+        # A call with no value for a key is nobody's so far: a late parent may yet say whose it is.
+        accumulate(sums, changed := [(key, each) for key, each in groups.items() if None not in key])
+        self._changed.update(key for key, _ in changed)
+
+    def _doubt_the_keys(self) -> None:
+        """A key that no call has may be misspelt. That matters once all calls together could break the limit."""
+        is_at_stake = self._limit.verdict(self._everyone.get((self._current,), NOTHING).bounds) is not Verdict.HELD
+        doubts = {Doubt(KEY_UNKNOWN, source=key) for key in self._unseen if is_at_stake}
+        if doubts != self._of_keys:
+            self._set_doubts(self._doubts - self._of_keys | doubts)
+            self._of_keys = doubts
 
     def alerts(self, now: float) -> list[Alert]:
         """The crossings that this watch has not yet given."""
@@ -137,9 +184,9 @@ class BudgetWatch:
 
     def standing(self) -> Standing:
         keys = [key for key in self._sums | self._strays if key[0] == self._current]
-        sums = {
-            key: self._sum(key, self._all_doubts) for key in keys or ([] if self._budget.by else [(self._current,)])
-        }
+        if not keys and (not self._budget.by or self._kinds_of_doubt((self._current,))):
+            keys = [(self._current,)]
+        sums = {key: self._sum(key, self._all_doubts) for key in keys}
         top = heapq.nlargest(MOST_GROUPS_SHOWN, sums, key=lambda key: sums[key].amount)
         rows = [GroupStanding(key[1:], Row(**row_fields(sums[key])), self._state(sums[key])) for key in top]
         return Standing(self._budget, self._current, Counter(map(self._state, sums.values())), rows)
@@ -214,7 +261,8 @@ class BudgetWatch:
         if unbounded := self._sums.get(key, NOTHING).unbounded:
             return f"{count(unbounded, 'call')} had no full price"
         if self._sum(key, self._all_doubts).unbounded and (kinds := self._kinds_of_doubt(key)):
-            return " and ".join(words for kind, words in _MISSING.items() if kind in kinds)
+            keys = listed(doubt.source for doubt in self._doubts if doubt.kind == KEY_UNKNOWN)
+            return " and ".join(words.format(keys=keys) for kind, words in _MISSING.items() if kind in kinds)
         if strays := self._strays.get(key, NOTHING).calls:
             return f"{count(strays, 'call')} arrived in this period with no time, or with a time far from it"
         return "the bill may be above the limit"

@@ -8,6 +8,7 @@ from otelcost.core.spans import Batch
 from otelcost.formats import compression, otlp_json, otlp_proto, otlp_signals
 from otelcost.formats.limits import UnreadableError
 from otelcost.formats.plain import parse
+from otelcost.live.glimpse import Glimpse
 from otelcost.live.refusals import Cause, RefusedError
 
 MOST_BYTES = 64 << 20  # in one request, before and after decompression
@@ -21,6 +22,7 @@ class Export(NamedTuple):
     body: bytes
     is_json: bool = False
     signal: str = TRACES
+    glimpse: Glimpse | None = None
 
 
 class Receipt(NamedTuple):

@@ -7,6 +7,7 @@ import ssl
 from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from functools import partial
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -17,12 +18,14 @@ from google.protobuf.message import Message
 from otelcost.core.errors import OtelcostError
 from otelcost.live import access, exports, replies
 from otelcost.live.access import Address, Tls
+from otelcost.live.glimpse import HEAD_BYTES, Glimpse
 from otelcost.live.intake import Intake
 from otelcost.live.refusals import Cause, RefusedError
 
 HEALTH = "/healthz"
 
 _BODY_SECONDS = 30
+_GLIMPSE = web.RequestKey("glimpse", Glimpse)
 _INFLATER = ThreadPoolExecutor(1, "otelcost-inflate")  # one at a time, since the output's size is not yet known
 
 
@@ -54,20 +57,27 @@ async def http_receiver(
             if request.path != HEALTH or request.method == "POST":
                 access.check_origin(token, request.headers)
                 access.check_token(token, request.headers.get("Authorization", ""))
-            if request.method == "POST" and request.match_info.http_exception:
-                raise _misdirected(request)
+            if request.method == "POST":
+                request[_GLIMPSE] = await _glimpse(request)
+                if request.match_info.http_exception:
+                    raise _misdirected(request)
             return await handler(request)
         except RefusedError as refusal:
+            refusal.glimpse = request.get(_GLIMPSE)
             may_hold_calls = request.method == "POST" and request.path != f"/v1/{exports.METRICS}"
             return _refuse(request, await intake.refuse(refusal) if may_hold_calls else refusal)
 
     async def receive(request: web.Request) -> web.Response:
         if request.content_type not in (replies.PROTOBUF, replies.JSON):
             raise RefusedError(Cause.UNSUPPORTED, f"Content-Type must be {replies.PROTOBUF} or {replies.JSON}")
-        with intake.admit() as reserve:
-            body = await _read(request, reserve)
-            is_json, signal = bool(body) and request.content_type == replies.JSON, request.path.removeprefix("/v1/")
-            receipt = await intake.accept(exports.Export(body, is_json, signal))
+        loop, glimpse = asyncio.get_running_loop(), request[_GLIMPSE]
+        with intake.place(partial(loop.call_soon_threadsafe, request.content.set_exception, TimeoutError())) as place:
+            reserve = partial(intake.reserve, place)
+            body = await _read(request, glimpse.head, reserve)
+            with intake.admit(place):
+                body = await _inflated(request, body, reserve)
+                is_json, signal = bool(body) and request.content_type == replies.JSON, request.path.removeprefix("/v1/")
+                receipt = await intake.accept(exports.Export(body, is_json, signal, glimpse))
         return _reply(request, replies.acceptance(receipt))
 
     application = web.Application(middlewares=[guard])
@@ -90,8 +100,7 @@ async def http_receiver(
 
 def _misdirected(request: web.Request) -> RefusedError:
     """An exporter that is given an endpoint in code posts to just that, so spans often come to `/`."""
-    is_export = request.content_type in (replies.PROTOBUF, replies.JSON)
-    if is_export and not request.path.rstrip("/").endswith(("/metrics", "/profiles")):
+    if not request.path.rstrip("/").endswith(("/metrics", "/profiles")):
         return RefusedError(Cause.NOT_FOUND, "spans go to /v1/traces, and logs to /v1/logs: end the endpoint with that")
     return RefusedError(Cause.NOT_TRACES, "only /v1/traces, /v1/logs and /v1/metrics are taken")
 
@@ -107,26 +116,45 @@ def _tls_context(tls: Tls) -> ssl.SSLContext:
     return context
 
 
-async def _read(request: web.Request, reserve: Callable[[int], None]) -> bytes:
-    if (request.content_length or 0) > exports.MOST_BYTES:
-        raise exports.too_large()
-    chunks, size = [], 0
+@asynccontextmanager
+async def _arriving() -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(_BODY_SECONDS):
-            async for chunk in request.content.iter_any():
-                if (size := size + len(chunk)) > exports.MOST_BYTES:
-                    raise exports.too_large()
-                reserve(len(chunk))
-                chunks.append(chunk)
+            yield
     except (OSError, web.RequestPayloadError):
         raise RefusedError(Cause.UNAVAILABLE, "the body did not arrive whole: try again") from None
+
+
+async def _glimpse(request: web.Request) -> Glimpse:
+    head = b""
+    async with _arriving():
+        while len(head) < HEAD_BYTES and (more := await request.content.read(HEAD_BYTES - len(head))):
+            head += more
+    return Glimpse(head, request.content_length or 0, request.content_type in (replies.PROTOBUF, replies.JSON))
+
+
+async def _read(request: web.Request, head: bytes, reserve: Callable[[int], None]) -> bytes:
+    if (request.content_length or 0) > exports.MOST_BYTES:
+        raise exports.too_large()
+    chunks, size = [head], len(head)
+    reserve(size)
+    async with _arriving():
+        async for chunk in request.content.iter_any():
+            if (size := size + len(chunk)) > exports.MOST_BYTES:
+                raise exports.too_large()
+            reserve(len(chunk))
+            chunks.append(chunk)
+    return b"".join(chunks)
+
+
+async def _inflated(request: web.Request, sent: bytes, reserve: Callable[[int], None]) -> bytes:
     encoding = request.headers.get("Content-Encoding", "").strip().lower()
-    if encoding in ("", "identity") or not size:
-        return b"".join(chunks)
+    if encoding in ("", "identity") or not sent:
+        return sent
 
     def inflate() -> bytes:
-        body = exports.decompress(b"".join(chunks), encoding)
-        reserve(max(len(body) - size, 0))
+        body = exports.decompress(sent, encoding)
+        reserve(max(len(body) - len(sent), 0))
         return body
 
     return await asyncio.get_running_loop().run_in_executor(_INFLATER, inflate)

@@ -16,15 +16,16 @@ from otelcost.core.spans import Batch
 from otelcost.core.verdict import Verdict
 from otelcost.dialects.observer import Observer
 from otelcost.ledger import rows
+from otelcost.ledger.follower import Follower
+from otelcost.ledger.reader import LedgerReader
 from otelcost.ledger.writer import LedgerWriter
 from otelcost.live.agent_settings import with_telemetry
 from otelcost.live.child import Child, running
-from otelcost.live.follower import Follower
 from otelcost.live.private_receiver import PrivateReceiver
 from otelcost.pricing.pricer import Pricer
 from otelcost.reports import gates
 from otelcost.reports.model import Report
-from otelcost.reports.page.digest import labels_for
+from otelcost.reports.page.digest import BREAKDOWNS
 
 _POLL_SECONDS = 0.05
 _SETTLING_SECONDS = 1  # the span that prices a call may be just behind the one that could not
@@ -39,20 +40,21 @@ class Metered(NamedTuple):
 
 
 def meter(command: Sequence[str], folder: Path, analysis: Analysis, with_page: bool) -> Metered:
-    ledger, labels = folder / "spans.db", labels_for(analysis.query)
+    ledger, labels = folder / "spans.db", tuple(dict.fromkeys((*analysis.query.labels, *BREAKDOWNS)))
     observer = Observer(labels, analysis.rates.teachings)
     spans = 0
 
     def record(batches: list[Batch]) -> None:
         nonlocal spans
-        row = rows.pack(observer.observe(batches), labels)
+        row = rows.pack(observer.observe(batches), labels, observer.teachings)
         writer.append([row])
         spans += row.spans
 
     with ExitStack() as stack:
         writer = stack.enter_context(closing(LedgerWriter(ledger, durable=False)))
         record([])  # a program that sends nothing has not given bad input
-        follower = stack.enter_context(closing(Follower(ledger)))
+        reader = stack.enter_context(LedgerReader(ledger, analysis.rates.teachings))
+        follower = stack.enter_context(closing(Follower(reader)))
         receiver = stack.enter_context(PrivateReceiver(record))
         command, settings = with_telemetry(command, receiver.endpoint)
         environment = os.environ | receiver.environment() | settings

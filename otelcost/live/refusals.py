@@ -2,6 +2,9 @@
 
 from enum import Enum
 
+from otelcost.ledger.losses import Times
+from otelcost.live.glimpse import Glimpse
+
 RETRY_SECONDS = 1
 
 
@@ -35,3 +38,9 @@ class RefusedError(Exception):
         super().__init__(message)
         self.cause = cause
         self.retry_seconds = retry_seconds if cause is Cause.UNAVAILABLE else None
+        self.glimpse: Glimpse | None = None  # of the request, if its start was read
+        self.times: Times | None = None  # of its spans, if it was decoded
+
+    @property
+    def may_lose_calls(self) -> bool:
+        return self.glimpse is not None and self.glimpse.is_telemetry()

@@ -9,6 +9,7 @@ from otelcost.core.doubts import Doubt
 from otelcost.pricing.pricer import Pricer
 
 SERIES_KEYS = ("model", "service", "role", "class")
+SERIES = Query(SERIES_KEYS)
 MOST_SERIES = 500
 OTHER = "(other)"
 
@@ -23,7 +24,7 @@ class Series:
         self._sums: dict[GroupKey, Sum] = {}
 
     def add(self, change: Change) -> None:
-        for values, each in difference(change, self._pricer, Query(SERIES_KEYS)).groups.items():
+        for values, each in difference(change, self._pricer, SERIES).groups.items():
             key: GroupKey = tuple(map(label, values))
             if key not in self._sums and len(self._sums) >= MOST_SERIES:
                 key = (OTHER, OTHER, OTHER, key[-1])

@@ -8,7 +8,8 @@ import sqlite3
 import sys
 import time
 from collections.abc import Coroutine
-from contextlib import AsyncExitStack, aclosing, closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, aclosing, closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,9 +19,10 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from otelcost.config.settings import Config, config_path, load_config
 from otelcost.core.errors import OtelcostError
+from otelcost.ledger.reader import Damage, LedgerReader
 from otelcost.live import downstream
 from otelcost.live.access import Address, Tls, is_loopback
-from otelcost.live.accountant import keep_accounts
+from otelcost.live.accountant import finish_accounts, keep_accounts
 from otelcost.live.alerts import Alerter, webhook_of
 from otelcost.live.background import BackgroundError, in_background
 from otelcost.live.http_receiver import HEALTH, http_receiver
@@ -33,6 +35,10 @@ from otelcost.reports.words import count, printable
 
 _DRAIN_SECONDS = 25  # within the 30 that Kubernetes allows
 _CONFIG_POLL_SECONDS = 0.5
+_FIRST_CHECK_SECONDS = 0.2
+_CHECK_SECONDS = 5
+_SHARE_FOR_CHECKS = 1 / 200  # of the time
+_SPANS_LEFT_OVER = 2000  # which each reader resolves for itself
 _DAY = 86400
 _log = logging.getLogger(__name__)
 
@@ -81,6 +87,8 @@ async def _serve(options: ServerOptions, config: Config) -> None:
         server = _Server(options, store, ingest, metrics)
         stack.push_async_callback(server.close)
         await server.configure(config)
+        with suppress(TimeoutError):  # a large ledger is checked while it is in use
+            await asyncio.wait_for(server.is_checked.wait(), _FIRST_CHECK_SECONDS)
 
         intake = Intake(ingest.accept, ingest.refused)
         metrics.in_flight.set_function(lambda: intake.requests)
@@ -101,6 +109,7 @@ async def _serve(options: ServerOptions, config: Config) -> None:
 
         await stop.wait()
         _log.info("stopping, after %s in hand", count(intake.requests, "request"))
+        server.deadline = asyncio.get_running_loop().time() + _DRAIN_SECONDS
         await intake.drain(_DRAIN_SECONDS)
 
 
@@ -117,7 +126,10 @@ class _Server:
         self._alerter = Alerter(store, metrics)
         self._views = Views(store, metrics, options.catalog)
         self._tasks: dict[str, asyncio.Task[None]] = {}
-        metrics.writable.set_function(lambda: not store.failure)
+        self._checker = ThreadPoolExecutor(1, "otelcost-check")
+        self.is_checked = asyncio.Event()
+        self.deadline = 0.0  # for stopping, on the loop's clock
+        metrics.writable.set_function(lambda: not store.failure and not store.health.fault)
         metrics.lag.set_function(lambda: store.writer.last_id - (metrics.snapshot.position if metrics.snapshot else 0))
 
     def routes(self) -> list[web.RouteDef]:
@@ -137,10 +149,25 @@ class _Server:
             self._start("retention", self._prune(config.ledger.retention_days))
         if "config" not in self._tasks:
             self._start("config", self._watch_config())
+            self._start("pages", self._check_pages())
+            self._start("ledger", self._watch_ledger())
 
     async def close(self) -> None:
-        await self._cancel("config", "retention", "accounts", "alerts")
+        await self._cancel(*self._tasks)
         await self._views.close()
+        await self._store.tidy()
+        if not self._store.health.fault and self._is_behind():
+            _log.info("bringing the table of calls up to date")
+            with suppress(TimeoutError, BackgroundError, OtelcostError):
+                async with asyncio.timeout_at(self.deadline):
+                    async for _ in in_background(partial(finish_accounts, self._store.path, self._config)):
+                        pass
+
+    def _is_behind(self) -> bool:
+        with suppress(sqlite3.Error), LedgerReader(self._store.path) as ledger:
+            state = ledger.table.state()
+            return ledger.spans_after(state.position if state else 0) > _SPANS_LEFT_OVER
+        return False
 
     def _start(self, name: str, work: Coroutine[Any, Any, None]) -> None:
         self._tasks[name] = task = asyncio.create_task(work)
@@ -153,21 +180,23 @@ class _Server:
                 await asyncio.wait([task])
 
     async def _health(self, _: web.Request) -> web.Response:
-        if self._store.is_failing():
-            return web.Response(status=503, text="the ledger cannot be written\n")
+        if fault := self._store.why_failing():
+            return web.Response(status=503, text=f"{fault}\n")
         return web.Response(text="ok\n")
 
     async def _scrape(self, _: web.Request) -> web.Response:
         return web.Response(body=self._metrics.render(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     async def _keep_accounts(self) -> None:
-        work = partial(keep_accounts, self._store.path, self._config, self._options.catalog)
-        wait = 1
+        wait, health = 1, self._store.health
         while True:
+            work = partial(keep_accounts, self._store.path, self._config, self._options.catalog, health.is_damaged)
             try:
                 async with aclosing(in_background(work)) as snapshots:
                     async for snapshot in snapshots:
                         self._metrics.snapshot = snapshot
+                        if snapshot.is_damaged:
+                            health.note_damage()
                         await self._alerter.take(snapshot.alerts)
             except (BackgroundError, OtelcostError, OSError) as error:
                 self._metrics.snapshot = None
@@ -177,18 +206,43 @@ class _Server:
 
     async def _prune(self, days: int) -> None:
         while True:
-            steps, deleted = self._store.writer.prune(time.time() - days * _DAY), 0
             try:
-                while (more := await self._store.run(next, steps, None)) is not None:
-                    deleted += more
-            except sqlite3.Error as error:
+                if expired := await self._store.run(self._store.writer.expired, time.time() - days * _DAY):
+                    await self._cancel("accounts")  # it writes the table of calls too
+                    steps = self._store.writer.prune(expired)
+                    while await self._store.run(next, steps, None) is not None:
+                        pass
+                    _log.info("deleted %s older than %s", count(len(expired), "request"), count(days, "day"))
+                    self._views.configure(self._config)
+            except Damage as error:
                 _log.error("old spans could not be deleted: %s", error)
-            if deleted:
-                _log.info("deleted %s older than %s", count(deleted, "request"), count(days, "day"))
-                self._views.configure(self._config)
-                await self._cancel("accounts")
+            if self._tasks["accounts"].done():
                 self._start("accounts", self._keep_accounts())
             await asyncio.sleep(_DAY)
+
+    async def _check_pages(self) -> None:
+        try:
+            while True:
+                began = time.monotonic()
+                await asyncio.wrap_future(self._checker.submit(self._store.health.check_pages))
+                self.is_checked.set()
+                await asyncio.sleep(max(_CHECK_SECONDS, (time.monotonic() - began) / _SHARE_FOR_CHECKS))
+        finally:
+            self._store.health.stop_checking()
+            self._checker.shutdown()
+
+    async def _watch_ledger(self) -> None:
+        known = ""
+        while True:
+            await self._store.tidy()
+            if (fault := self._store.health.fault) != known:
+                known = fault
+                if fault:
+                    _log.error("%s, so spans are refused until the server is started on a sound one", fault)
+                if self._store.health.is_damaged and not self._tasks["accounts"].done():
+                    await self._cancel("accounts")
+                    self._start("accounts", self._keep_accounts())
+            await asyncio.sleep(1)
 
     async def _watch_config(self) -> None:
         """A file is read only once it has held still, since half of one can be valid too."""

@@ -14,8 +14,9 @@ from otelcost.core.money import DOLLAR, Money
 from otelcost.core.observations import Call, SpanKey, Traces
 from otelcost.core.records import ID_MARK
 from otelcost.core.token_metrics import without_metrics
+from otelcost.ledger.follower import Follower
+from otelcost.ledger.reader import LedgerReader
 from otelcost.live import stamp_attributes as names
-from otelcost.live.follower import Follower
 from otelcost.live.stamp_attributes import Stamp
 from otelcost.pricing.pricer import CostClass, Pricer
 
@@ -28,16 +29,18 @@ class Stamper:
     """For one thread at a time."""
 
     def __init__(self, ledger: Path, last_row: int, pricer: Pricer) -> None:
-        self._follower = Follower(ledger, max(last_row - _ROWS_BEFORE_A_START, 0))
+        self._follower = Follower(LedgerReader(ledger), max(last_row - _ROWS_BEFORE_A_START, 0))
         self._book = _Book()
         self.pricer = pricer
 
     def close(self) -> None:
         self._follower.close()
+        self._follower.ledger.close()
 
     def stamps(self, traces: Traces, row: int) -> dict[SpanKey, Stamp]:
         """For the spans of a row of the ledger."""
         follower = self._follower
+        follower.ledger.teachings = self.pricer.teachings
         if follower.make_room():
             self._book = _Book()
         while follower.position < row - 1 and (extent := follower.ledger.next_extent(follower.position, row - 1, 1)):

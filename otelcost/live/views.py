@@ -45,7 +45,7 @@ class _Page:
     failure: str = ""
     taken: float = 0  # when its figures were read
     took: float = 0
-    version: int = -1
+    version: object = None
     renewal: asyncio.Task[None] | None = None
 
 
@@ -88,7 +88,7 @@ class Views:
             make_query(choice.by, None, choice.since or None, choice.until or None)
         except OtelcostError as error:
             return _notice(400, "That cannot be shown", str(error))
-        if not self._store.version:
+        if not any(self._version()):
             response = _notice(200, "No spans yet", "Point an OTLP exporter at this server, and costs will show here.")
             response.headers["Refresh"] = "2"
             return response
@@ -97,7 +97,7 @@ class Views:
             del self._pages[next(iter(self._pages))]
 
         # A range such as the last hour moves even when the ledger does not.
-        is_current = page.version == self._store.version and not (choice.since or choice.until)
+        is_current = page.version == self._version() and not (choice.since or choice.until)
         # Waiting a multiple of what it took lets a reloading browser settle, and leaves the processor to ingest.
         if not is_current and not page.renewal and time.time() - page.taken > 2 * page.took + _FRESH_SECONDS:
             page.renewal = self._start(self._renew(page, choice))
@@ -118,6 +118,11 @@ class Views:
             response.headers["Refresh"] = "1"
         return response
 
+    def _version(self) -> tuple[object, ...]:
+        """Different after anything that can change a report."""
+        snapshot, store = self._metrics.snapshot, self._store
+        return store.writer.last_id, store.notes, store.health.fault, snapshot and snapshot.missing
+
     def _with_budgets(self, page: str) -> str:
         """They go after the first card, which is the total, and are as fresh as the metrics."""
         if not self._config.budgets:
@@ -130,7 +135,7 @@ class Views:
         live = Live(*choice, groupings=tuple(dict.fromkeys((*GROUPINGS, *self._config.ledger.keep))))
         options: dict[str, Any] = {name: value for name, value in choice._asdict().items() if value}
         options |= {"config": self._config, "catalog": self._catalog, "live": live}
-        began, version = time.time(), self._store.version
+        began, version = time.time(), self._version()
         try:
             page.html = await self._compute(partial(_page_html, self._store.path, options))
             page.version = version

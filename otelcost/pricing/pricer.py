@@ -1,6 +1,7 @@
 """Class each call as reported, derived or unpriced, and find the card that prices it."""
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -122,6 +123,33 @@ _ROUNDING = DOLLAR // 10**6  # libraries round their figures
 _NOTHING_RARE = astuple(NO_COUNTS)[COMMON:]
 
 
+class Steps(NamedTuple):
+    """The starts, times of day and input counts at which the tariff of one kind of call can change."""
+
+    starts: Sequence[int]
+    hours: Sequence[int]
+    sizes: Sequence[int]
+
+
+def kind_of(claim: Claim) -> tuple[object, ...]:
+    """At any rates, calls of one kind share a tariff between its `Steps`, unless their cost is unproven."""
+    usage = claim.usage
+    named = claim.model, claim.request_model, claim.provider, claim.tier, claim.traits, claim.scope, claim.unread
+    counts = astuple(usage)
+    rare = counts[COMMON:] != _NOTHING_RARE and (*map(bool, counts), usage.requests > 1)
+    is_short = claim.traits & traits.OUTPUT_INFLATED and usage.output <= MOST_PROVISIONAL
+    return (
+        named,
+        not usage.input,
+        not usage.output,
+        not usage.cache_read,
+        not usage.cache_write,
+        not usage.reasoning,
+        rare,
+        is_short,
+    )
+
+
 class Pricer:
     def __init__(self, rates: RateTable) -> None:
         self._prefer_derived = rates.prefer_derived
@@ -158,6 +186,10 @@ class Pricer:
                     (side, case, None), self._tariff(claim, call.start, match, side)
                 )
         return found
+
+    def steps(self, claim: Claim) -> Steps:
+        schedule = self._schedule(claim.model or claim.request_model, claim.request_model, claim.provider, claim.traits)
+        return Steps(schedule.starts, schedule.hours, schedule.thresholds)
 
     def cost(self, call: Call) -> Money | None:
         """One call's dollars. None when it is unpriced, or a refused request."""

@@ -12,7 +12,8 @@ from otelcost.core import traits
 from otelcost.core.errors import Problem
 from otelcost.core.money import Money, from_reported
 from otelcost.core.observations import Call
-from otelcost.engine.run import Progress, run
+from otelcost.engine.outcome import Progress, Question
+from otelcost.engine.run import run
 from otelcost.pricing.pricer import Pricer
 from otelcost.pricing.rates import RateTable
 
@@ -54,13 +55,14 @@ class Survey:
 
 
 def survey(paths: Iterable[str | os.PathLike[str]], rates: RateTable, progress: Progress | None = None) -> Survey:
-    outcome = run(paths, (), rates.teachings, partial(_survey_calls, replace(rates, prefer_derived=True)), progress)
+    question = Question(partial(_survey_calls, replace(rates, prefer_derived=True)), rates.teachings)
+    with run(paths, question, progress) as outcome:
+        whole = combined(part.tally for part in outcome.summaries)
     uses: dict[Kind, Use] = defaultdict(Use)
-    whole = combined(part.tally for part in outcome.summaries)
     for part in outcome.summaries:
         for kind, use in part.uses.items():
             uses[kind].add(use)
-    return Survey(dict(sorted(uses.items())), whole, outcome.problems, outcome.skipped)
+    return Survey(dict(sorted(uses.items())), whole, outcome.account.problems, outcome.account.skipped)
 
 
 def _survey_calls(rates: RateTable, calls: list[Call]) -> Survey:

@@ -1,7 +1,7 @@
 """From a bill to the report."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from heapq import nlargest
 from typing import Any
 
@@ -33,6 +33,7 @@ def build_report(
     problems: Sequence[Problem] = (),
     skipped: Sequence[Problem] = (),
     traces: int | None = None,
+    other_keys: Collection[str] = (),
 ) -> Report:
     """`problems` and `skipped` are only listed: what they mean for the total is among the bill's doubts."""
     every = doubts.describe(bill)
@@ -47,7 +48,7 @@ def build_report(
         gaps=[doubt for doubt in every if doubt.direction == "up"],
         suggested_config=suggest_config(bill.tally),
         next_steps=next_steps(bill.tally, rates),
-        notes=lower + notes.find_notes(bill, rates),
+        notes=lower + notes.find_notes(bill, rates, other_keys),
         problems=[InputProblem(where=each.where, message=each.message) for each in problems],
         skipped=[InputProblem(where=each.where, message=each.message) for each in skipped],
     )
@@ -76,7 +77,7 @@ def _cost(bill: Bill) -> Cost:
         unpriced_models=sorted(each.model for each in models if not each.priced),
         library_estimate_calls=estimates.calls,
         library_estimate_usd=to_usd(estimates.amount),
-        scaled_for_sampling_usd=to_usd(everything.scaled) if is_sampled else None,
+        scaled_for_sampling_usd=to_usd(everything.scaled_for_sampling) if is_sampled else None,
         cache_saved_usd=to_usd(items.saved_by_caching(lines)),
         quantities={unit.name: number for unit in UNITS[COMMON:] if (number := getattr(everything.usage, unit.name))},
         models=models,

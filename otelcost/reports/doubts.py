@@ -9,6 +9,7 @@ from otelcost.accounting.tally import Sum, total_of
 from otelcost.core import doubts as kinds
 from otelcost.core.doubts import Doubt
 from otelcost.core.money import to_usd
+from otelcost.core.times import LATEST, SECOND, instant
 from otelcost.core.units import UNIT
 from otelcost.core.usage import own_counts
 from otelcost.pricing.margins import Margin, Why
@@ -181,6 +182,10 @@ _MISSING_CALLS = {
         "Send that program's traces or logs too, unsampled, and for the whole time that its metrics cover.",
     ),
     kinds.SAMPLED: ("The traces were sampled, so some calls were never recorded.", "Count costs before the sampler."),
+    kinds.DELETED: (
+        "Retention has deleted spans that may be in this range, up to {until}.",
+        "Use --since {until}, or keep an archive of older traces.",
+    ),
     kinds.UNREAD_FILE: (
         "{files} that may hold spend could not be read as traces ({sources}).",
         "Convert each to a form that otelcost reads, or move it out of the folder.",
@@ -272,20 +277,21 @@ def _missing_calls(doubts: Iterable[Doubt]) -> Iterator[Gap]:
         by_kind[doubt.kind].append(doubt)
     for kind in sorted(by_kind, key=list(_MISSING_CALLS).index):
         traces, sources = ({getattr(doubt, name) for doubt in by_kind[kind]} for name in ("trace_id", "source"))
-        message, fix = _MISSING_CALLS[kind]
-        message = message.format(
-            traces=count(len(traces), "trace"),
-            trace_ids=listed(traces, 2),
-            cases=count(len(sources), "case"),
-            files=count(len(sources), "file"),
-            sources=listed(sources, 2),
-            meters=listed({each.rpartition(" ")[2].rstrip(")") for each in sources}, 2),
-        )
+        details = {
+            "traces": count(len(traces), "trace"),
+            "trace_ids": listed(traces, 2),
+            "cases": count(len(sources), "case"),
+            "files": count(len(sources), "file"),
+            "sources": listed(sources, 2),
+            "until": instant(min(max(doubt.end for doubt in by_kind[kind]) + SECOND, LATEST)),
+            "meters": listed({each.rpartition(" ")[2].rstrip(")") for each in sources}, 2),
+        }
+        message, fix = (words.format(**details) for words in _MISSING_CALLS[kind])
         scope = (
             "traces"
             if kind == kinds.LOST_SPANS
             else "time"
-            if kind in (kinds.SAMPLED, kinds.METRICS_SHOW_MORE)
+            if kind in (kinds.SAMPLED, kinds.METRICS_SHOW_MORE, kinds.DELETED)
             else "input"
         )
         yield Gap(kind=kind, scope=scope, message=message, fix=fix)  # type: ignore[arg-type]

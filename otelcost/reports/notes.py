@@ -1,18 +1,25 @@
 """What a reader should know about a total, short of a doubt about it."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from otelcost.accounting.bill import Bill
 from otelcost.accounting.tally import Tally
 from otelcost.core import traits
+from otelcost.dialects.names import DIMENSIONS
+from otelcost.dialects.other_keys import did_you_mean
 from otelcost.pricing.pricer import CostClass
 from otelcost.pricing.rates import DECLARED, RateTable, half_declared
 from otelcost.reports.words import count, listed
 
 
-def find_notes(bill: Bill, rates: RateTable) -> list[str]:
+def find_notes(bill: Bill, rates: RateTable, other_keys: Collection[str] = ()) -> list[str]:
     tally = bill.tally
-    return [*_about_catalog(tally, rates), *_about_rates(tally, rates), *_about_spans(tally), *_about_keys(bill)]
+    return [
+        *_about_catalog(tally, rates),
+        *_about_rates(tally, rates),
+        *_about_spans(tally),
+        *_about_keys(bill, other_keys),
+    ]
 
 
 def _about_catalog(tally: Tally, rates: RateTable) -> Iterator[str]:
@@ -45,10 +52,11 @@ def _about_spans(tally: Tally) -> Iterator[str]:
         yield f"These attributes look like usage but are not understood, and were not counted: {listed(unread, 10)}."
 
 
-def _about_keys(bill: Bill) -> Iterator[str]:
+def _about_keys(bill: Bill, other_keys: Collection[str]) -> Iterator[str]:
     query, groups = bill.query, bill.tally.groups
     for position, key in enumerate(query.by):
         if groups and all(values[position] is None for values in groups):
-            yield f"No call has a value for {key}, on its span, its ancestors or its resource."
+            hint = "" if key in DIMENSIONS else did_you_mean(key, other_keys)
+            yield f"No call has a value for {key}, on its span, its ancestors or its resource.{hint}"
     if not bill.tally.lines and (query.where or query.is_timed):
         yield "No call matches the filters. Group by a key, such as day or service, to see the values that it has."

@@ -32,7 +32,7 @@ def render(report: Report) -> str:
         later += ["what_if_low_usd", "what_if_high_usd"]
         repriced = report.what_if.groups if report.by else report.what_if.models
 
-    note, total_complete = _note(report), _FLAGS[report.cost.complete]
+    remark, total_complete = note(report), _FLAGS[report.cost.complete]
     numbers = attrgetter(*_NUMBERS)
     output = io.StringIO()
     writer = csv.writer(output, lineterminator="\n")
@@ -40,11 +40,11 @@ def render(report: Report) -> str:
     for at, (name, row) in enumerate(zip(names, rows, strict=True)):
         own, other = _cost(row), _cost(repriced[at]) if repriced else ()
         first = [*map(cell, name), *numbers(row), *own[:2], *other[:2]]
-        writer.writerow([*first, total_complete, note, row.failed_calls, *own[2:], *other[2:]])
-        note = ""
-    if note:
+        writer.writerow([*first, total_complete, remark, row.failed_calls, *own[2:], *other[2:]])
+        remark = ""
+    if remark:
         first = [total_complete if each == "complete" else "" for each in headers]
-        writer.writerow([*first, total_complete, note, *[""] * len(later)])
+        writer.writerow([*first, total_complete, remark, *[""] * len(later)])
     return output.getvalue()
 
 
@@ -55,7 +55,7 @@ def _cost(row: Row) -> tuple[str, ...]:
     return usd, _FLAGS[row.complete], f"{row.low_usd:f}", "" if row.high_usd is None else f"{row.high_usd:f}"
 
 
-def _note(report: Report) -> str:
+def note(report: Report) -> str:
     parts = [] if report.cost.high_usd is not None else ["The total is only a floor."]
     doubts = sorted(report.doubts, key=lambda doubt: doubt.direction == "down")
     parts += [f"{doubt.message} {doubt.fix}" for doubt in doubts[:_MOST_GAPS]]

@@ -12,8 +12,8 @@ from otelcost.core.errors import OtelcostError
 from otelcost.core.memo import Memo
 from otelcost.core.model_names import canonical, stems, undecorations
 from otelcost.core.money import to_usd
-from otelcost.core.observations import Call
-from otelcost.pricing.pricer import Pricer, Tariff
+from otelcost.core.observations import Call, Claim
+from otelcost.pricing.pricer import Pricer, Steps, Tariff
 from otelcost.pricing.rates import RateTable
 from otelcost.reports import doubts, notes
 from otelcost.reports.build import NO_MODEL, bound_fields, row_fields
@@ -52,11 +52,21 @@ class SwappedPricer(Pricer):
 
     def tariff(self, call: Call) -> Tariff:
         claim = call.claim
-        if not (instead := self._instead[claim.model]):
+        if (swapped := self._swapped(claim)) is claim:
             return super().tariff(call)
+        return self._renamed[
+            super().tariff(replace(call, claim=swapped)), claim.model or claim.request_model, claim.provider
+        ]
+
+    def steps(self, claim: Claim) -> Steps:
+        return super().steps(self._swapped(claim))
+
+    def _swapped(self, claim: Claim) -> Claim:
+        if not (instead := self._instead[claim.model or claim.request_model]):
+            return claim
         # What the span says was charged is the price of the real model.
-        swapped = replace(claim, model=instead, request_model="", provider="", traits=claim.traits & ~traits.ANY_COST)
-        return self._renamed[super().tariff(replace(call, claim=swapped)), claim.model, claim.provider]
+        found = claim.traits & ~(traits.ANY_COST | traits.COST_UNPROVEN)
+        return replace(claim, model=instead, request_model="", provider="", traits=found)
 
 
 def build(

@@ -8,8 +8,8 @@ import pytest
 from otelcost.accounting.tracker import Tracker
 from otelcost.config.settings import load_config
 from otelcost.core.errors import OtelcostError
+from otelcost.ledger.follower import with_arrival
 from otelcost.live.budgets import SETTLING_SECONDS, BudgetWatch
-from otelcost.live.follower import with_arrival
 from otelcost.pricing.pricer import Pricer
 from tests.support.ledgers import observed, write_ledger
 from tests.support.serving import Server, eventually, fetch

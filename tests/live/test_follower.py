@@ -8,8 +8,9 @@ import pytest
 import otelcost
 from otelcost.config.settings import load_config
 from otelcost.core.money import to_usd
+from otelcost.ledger import follower as following
+from otelcost.ledger.reader import LedgerReader
 from otelcost.ledger.writer import LedgerWriter
-from otelcost.live import follower as following
 from otelcost.live.series import MOST_SERIES, SERIES_KEYS, Series
 from otelcost.pricing.pricer import Pricer
 from tests.support.ledgers import CAPTURES, deliveries, row_of
@@ -26,7 +27,11 @@ def room(request, monkeypatch):
 
 def follow(path, requests):
     series = Series(Pricer(CONFIG.rates()))
-    with closing(LedgerWriter(path, durable=False)) as writer, closing(following.Follower(path)) as follower:
+    with (
+        closing(LedgerWriter(path, durable=False)) as writer,
+        LedgerReader(path, CONFIG.rates().teachings) as ledger,
+        closing(following.Follower(ledger)) as follower,
+    ):
         for spans in requests:
             writer.append([row_of(spans)])
             for change in follower.changes(writer.last_id):

@@ -95,8 +95,10 @@ def test_a_full_disk_is_retryable_and_recovers(tmp_path):
         assert (reply.status, reply.headers["Retry-After"]) == (503, "5")
         assert fetch(f"{server.url}/healthz").status == 503
         assert server.metric("otelcost_ledger_writable") == 0
+        assert not otelcost.analyze(server.ledger, config=RATES).cost.complete
         limited.rlimit(psutil.RLIMIT_FSIZE, before)
         assert server.send(call).status == 200
+        assert otelcost.analyze(server.ledger, config=RATES).cost.complete
         assert fetch(f"{server.url}/healthz").status == 200
     assert len(stored_calls(server)) == accepted + 1
 

@@ -11,6 +11,7 @@ from otelcost.accounting.split import Priced, Split
 from otelcost.accounting.tally import Tally, select
 from otelcost.config.settings import load_config
 from otelcost.core.money import DOLLAR, to_usd
+from otelcost.engine.outcome import Question
 from otelcost.engine.run import run
 from otelcost.pricing.pricer import Pricer
 from otelcost.reports.build import build_report
@@ -29,7 +30,8 @@ def digested(calls):
 
 
 def resolved(spans):
-    return [call for share in run([saved(spans)], BREAKDOWNS, (), list).summaries for call in share]
+    with run([saved(spans)], Question(list, labels=BREAKDOWNS)) as outcome:
+        return [call for share in outcome.summaries for call in share]
 
 
 def page_of(digest):

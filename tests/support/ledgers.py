@@ -1,5 +1,6 @@
 """Ledgers written without a server."""
 
+import sqlite3
 from contextlib import closing
 
 from otelcost.config.settings import load_config
@@ -10,12 +11,13 @@ from otelcost.ledger.writer import LedgerWriter
 from tests.support.serving import encoded
 from tests.support.tools import CAPTURED
 
+PAGE = 4096
 CAPTURES = sorted(CAPTURED.glob("*/trace.jsonl"))
 
 
 def row_of(spans, keep=()):
     labels = load_config({"ledger": {"keep": keep}}).kept_labels()
-    return rows.pack(Observer(labels).observe(decode_request(encoded(*spans))), labels)
+    return rows.pack(Observer(labels, to_store=True).observe(decode_request(encoded(*spans))), labels)
 
 
 def observed(spans, keep=()):
@@ -36,3 +38,15 @@ def deliveries(spans, shuffler):
         size = shuffler.randint(1, 5)
         yield left[:size]
         del left[:size]
+
+
+def zero_a_page(path, table):
+    with closing(sqlite3.connect(path)) as db:
+        (root,) = db.execute("SELECT rootpage FROM sqlite_master WHERE name = ?", (table,)).fetchone()
+    with path.open("r+b") as file:
+        file.seek((root - 1) * PAGE)
+        page = file.read(PAGE)
+        is_a_leaf = page[0] in (10, 13)
+        first_child = page[int.from_bytes(page[12:14]) :][:4]
+        file.seek(((root if is_a_leaf else int.from_bytes(first_child)) - 1) * PAGE)
+        file.write(bytes(PAGE))

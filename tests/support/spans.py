@@ -3,6 +3,7 @@
 import itertools
 import json
 import tempfile
+import time
 from pathlib import Path
 
 import otelcost
@@ -54,6 +55,12 @@ def chat(tokens_in=1000, tokens_out=100, model="gpt-4o", *, id=None, more=None, 
     }
     given = {key: value for key, value in attributes.items() if value is not None}
     return span(f"{operation} {model}", given, **options)
+
+
+def now_call(*counts, ago=0, **options):
+    """A call that started this many seconds ago."""
+    at = time.time() - T0 / SECOND - ago
+    return chat(*counts, at=(at, at + 1), **options)
 
 
 def agent(tokens_in=None, tokens_out=None, model="gpt-4o", **options):

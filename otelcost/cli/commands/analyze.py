@@ -23,11 +23,11 @@ from otelcost.reports import gates
     metavar="KEY,...",
     multiple=True,
     help="Group by model, provider, service, agent, user, session, trace, call, role, cost_center, class, "
-    "hour, day, month, or any attribute name.",
+    "hour, day, week, month, or any attribute name.",
 )
 @options.where
-@click.option("--since", metavar="TIME", help="Calls from this time: 2026-03-01, 2026-03-01T09:30 (UTC), or 7d ago.")
-@click.option("--until", metavar="TIME", help="Calls before this time.")
+@options.since
+@options.until
 @click.option("--top", metavar="N", type=click.IntRange(min=1), help="Show the N costliest rows, and the rest as one.")
 @click.option(
     "--what-if", metavar="MODEL=OTHER", multiple=True, help="Also price MODEL's tokens at the rates of OTHER."

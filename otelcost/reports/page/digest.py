@@ -5,7 +5,6 @@ from itertools import repeat
 
 from msgspec import Struct, field
 
-from otelcost.accounting.query import Query
 from otelcost.accounting.split import Priced, Split
 from otelcost.accounting.tally import Selection, Tally, tally_of
 from otelcost.core.times import DAY, SECOND, is_dated
@@ -49,11 +48,6 @@ class Digest(Struct):
     def costliest_traces(self) -> list[str]:
         """The traces that the page opens."""
         return self.traces.costliest(MOST_TRACES)
-
-
-def labels_for(query: Query) -> tuple[str, ...]:
-    """The labels that must be read from the spans for a digest."""
-    return tuple(dict.fromkeys((*query.labels, *BREAKDOWNS)))
 
 
 def digest(selection: Selection, by: Sequence[str]) -> Digest:

@@ -19,7 +19,7 @@ _IRREGULAR = MAY_MATCH_BY_TIME | STREAM | traits.INPUT_IN_DOUBT  # these may joi
 
 _TABLES = """
 PRAGMA journal_mode = OFF;
-CREATE TABLE replies (id, input, scope, trace, PRIMARY KEY (id, input, scope)) WITHOUT ROWID;
+CREATE TABLE replies (id, input, scope, trace, PRIMARY KEY (id, input, scope, trace)) WITHOUT ROWID;
 CREATE TABLE lanes (id INTEGER PRIMARY KEY, resource, scope, waits, longest, UNIQUE (resource, scope, waits));
 CREATE TABLE calls (
     lane INTEGER, end, start, trace, input, traits, model, request_model, reply,

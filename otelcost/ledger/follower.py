@@ -6,16 +6,24 @@ from the ledger again.
 
 from collections.abc import Iterator
 from itertools import chain
-from pathlib import Path
 
+from msgspec.structs import replace
+
+from otelcost.accounting.duplicates import is_proof
+from otelcost.accounting.lookalikes import SLACK
 from otelcost.accounting.metric_check import MetricCheck
+from otelcost.accounting.overlaps import LONGEST_STREAM
 from otelcost.accounting.tracker import Change, Tracker
-from otelcost.core.observations import Traces
+from otelcost.core import traits
+from otelcost.core.observations import Call, Observation, Traces
 from otelcost.core.times import DAY, HOUR, SECOND, is_dated
 from otelcost.core.token_metrics import without_metrics
 from otelcost.ledger import rows
+from otelcost.ledger.call_table import CallTable
+from otelcost.ledger.chunks import has_any
+from otelcost.ledger.metric_memory import MetricMemory
+from otelcost.ledger.past_calls import PastCalls
 from otelcost.ledger.reader import LedgerReader
-from otelcost.live.past_calls import PastCalls
 
 ARRIVED = "otelcost.arrived"  # a label: when a call came whose own time is far from that
 
@@ -26,17 +34,18 @@ _STEPS_AWAY = 2  # a neighbour's own partner must be there too, or it would seem
 
 
 class Follower:
-    def __init__(self, path: Path, position: int = 0) -> None:
-        self.ledger = LedgerReader(path)
+    def __init__(self, ledger: LedgerReader, position: int = 0, has_table: bool = False) -> None:
+        """`has_table` says that the ledger's table of calls has the rows up to `position`."""
+        self.ledger = ledger
         self.position = position  # the last row that has been taken in
+        self.metrics = MetricCheck(MetricMemory(ledger.table.db) if has_table else None)
         self._first = position + 1  # the rows before this one are known only from the ledger's own indexes
-        self._metrics = MetricCheck()
-        self._tracker = Tracker(self._metrics)
+        self._tracker = Tracker(self.metrics)
         self._recalled = 0
         self._past = PastCalls()
+        self._stored = _StoredCalls(ledger.table) if has_table and position else None
 
     def close(self) -> None:
-        self.ledger.close()
         self._past.close()
 
     def changes(self, last: int) -> Iterator[Change]:
@@ -52,7 +61,7 @@ class Follower:
     def read(self, first: int, last: int) -> Traces:
         traces: Traces = {}
         for received, data in self.ledger.data(first, last):
-            for trace_id, observations in with_arrival(rows.unpack(data), received).items():
+            for trace_id, observations in with_arrival(self.ledger.unpack(data), received).items():
                 traces.setdefault(trace_id, []).extend(observations)
         return traces
 
@@ -61,7 +70,7 @@ class Follower:
         if self._tracker.spans - self._recalled < max(MOST_SPANS, self._recalled):
             return False
         self._past.add(self._tracker.candidates())
-        self._tracker, self._recalled = Tracker(self._metrics), 0
+        self._tracker, self._recalled = Tracker(self.metrics), 0
         return True
 
     def recall(self, traces: Traces) -> Iterator[tuple[Traces, Change]]:
@@ -94,13 +103,57 @@ class Follower:
                 yield row, with_arrival(part, received)
 
     def _near(self, traces: Traces) -> set[str]:
+        if self._stored:
+            for calls in self._stored.around(traces):
+                self._past.add(calls)
+            return self._past.near(traces)
         by_id = self.ledger.traces_with_replies(rows.reply_keys(traces), self._first) if self._first > 1 else set()
         return by_id | self._past.near(traces)
 
 
+class _StoredCalls:
+    """The chunks of the table that were there at the start, each given once, when a span first comes near it."""
+
+    def __init__(self, table: CallTable) -> None:
+        self._table = table
+        self._horizon = max((extent.reach for extent in table.extents().values()), default=0) + SLACK
+        self._given: set[int] = set()
+
+    def around(self, traces: Traces) -> Iterator[list[Call]]:
+        seen = [each for observations in traces.values() for each in observations if each.claim]
+        ids = {
+            (claim.response_id, claim.usage.input)
+            for each in seen
+            if (claim := each.claim) and is_proof(claim.response_id)
+        }
+        times = sorted(self._table.times_of_ids(ids)) if ids else []
+        early = [(each.start - SLACK, _reach(each)) for each in seen if each.start <= self._horizon]
+        for chunk, extent in self._table.extents().items() if times or early else ():
+            if chunk not in self._given and extent.first <= self._horizon:
+                is_near = any(start <= extent.reach and extent.first <= end for start, end in early)
+                if is_near or has_any(extent.first, extent.last, times):
+                    self._given.add(chunk)
+                    yield [each for call in self._table.calls(chunk) for each in _as_each_span(call)]
+
+
+def _reach(seen: Observation) -> int:
+    waits = seen.claim and seen.claim.traits & traits.STREAM_REQUEST
+    return max(seen.start, seen.end) + (LONGEST_STREAM if waits else SLACK)
+
+
+def _as_each_span(call: Call) -> Iterator[Call]:
+    """So that whatever finds one of them finds every trace that the call is made from."""
+    yield call
+    for each in call.merged:
+        if each.trace_id != call.trace_id or each.scope != call.claim.scope:
+            claim = replace(call.claim, scope=each.scope, resource=each.resource)
+            yield replace(call, trace_id=each.trace_id, claim=claim)
+
+
 def with_arrival(traces: Traces, received: int) -> Traces:
+    """`received` is 0 for a row that was imported."""
     now = received * SECOND
-    for seen in chain.from_iterable(traces.values()):
+    for seen in chain.from_iterable(traces.values()) if received else ():
         if seen.claim and not (
             is_dated(seen.start) and seen.start < now + HOUR and max(seen.start, seen.end) > now - DAY
         ):

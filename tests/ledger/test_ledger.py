@@ -15,12 +15,12 @@ from benchmarks import generate
 from otelcost.core.errors import OtelcostError
 from otelcost.core.observations import Claim, Observation
 from otelcost.core.usage import Usage
-from otelcost.engine import ledgers, local, run
+from otelcost.engine import ledgers, local
 from otelcost.ledger import rows
 from otelcost.ledger.reader import LedgerReader
 from otelcost.ledger.writer import LedgerWriter
 from tests.support.ledgers import CAPTURES, deliveries, row_of, write_ledger
-from tests.support.spans import RATES, T0, chat, read_spans, write
+from tests.support.spans import RATES, chat, read_spans, write
 from tests.support.tools import RATES_FILE, cli
 
 # Format 2. To store another field, raise rows.FORMAT, and keep reading this.
@@ -63,12 +63,13 @@ OBSERVATION = {
     "threshold": 5,
     "idle_model": "i",
     "is_free": False,
+    "residue": None,
 }
-STORED = b"""[2,{"t":[["1","2","n",3,4,true,\
+STORED = b"""[2,"",{"t":[["1","2","n",3,4,true,\
 ["s",1,2,"m","rm","p",\
 {"input":100,"output":90,"cache_read":20,"cache_write":19,"reasoning":8,"cache_write_1h":7,\
 "audio_input":6,"audio_cache_read":5,"audio_output":4,"web_search":3},"id","t",0.5,{"a":"b"},["u"],[]],\
-{"c":"d"},5,"i",false]]}]"""
+{"c":"d"},5,"i",false,null]]}]"""
 
 
 def test_the_stored_form_is_pinned():
@@ -124,13 +125,13 @@ def test_prompts_are_never_stored():
 
 def test_a_key_that_was_not_kept_is_an_error_and_one_kept_lately_a_problem(tmp_path):
     ledger = write_ledger(tmp_path / "a.db", [[chat(more={"tenant": "acme"})]])
-    with pytest.raises(OtelcostError, match=r"ledger: \{keep: \[tenant\]\}"):
+    with pytest.raises(OtelcostError, match=r"Did you mean tenant.id\? .*ledger: \{keep: \[tenant\]\}"):
         otelcost.analyze(ledger, where={"tenant": "acme"})
     write_ledger(ledger, [[chat(more={"tenant": "acme"}, at=(100, 101))]], keep=["tenant"])
     found = otelcost.analyze(ledger, config=RATES, where={"tenant": "acme"})
     assert (found.cost.calls, found.cost.complete) == (1, False)
     assert "'tenant' was not kept for 1 span" in found.problems[0].message
-    assert run.run([ledger], ("tenant",), (), len, since=T0 + 1).problems == []
+    assert otelcost.analyze(ledger, by="tenant", since="2026-01-01T00:00:01").problems == []
 
 
 def test_a_newer_format_and_a_foreign_database_are_refused(tmp_path):
@@ -171,7 +172,7 @@ def test_retention_deletes_only_what_arrived_before(tmp_path):
     with closing(sqlite3.connect(ledger, isolation_level=None)) as db:
         db.execute("UPDATE batches SET received = received - 1000 WHERE id = 1")
         with closing(LedgerWriter(ledger)) as writer:
-            assert sum(writer.prune(time.time() - 500)) == 1
+            assert sum(writer.prune(writer.expired(time.time() - 500))) == 1
         assert db.execute("SELECT batch FROM traces").fetchall() == [(2,)]
     with LedgerReader(ledger) as reader:
         assert [list(part) for _, _, part in reader.history({f"{1:032x}", f"{2:032x}"}, 9)] == [[f"{2:032x}"]]
