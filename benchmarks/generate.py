@@ -24,7 +24,8 @@ _MILLISECOND = 10**6
 
 
 class _Writer:
-    def __init__(self, seed, prompts):
+    def __init__(self, seed, prompts, pace=1):
+        self.pace = pace
         self.random = random.Random(seed)
         self.clock = 1_767_225_600 * 10**9
         self.texts = prompts and [
@@ -57,7 +58,7 @@ class _Writer:
         pick, between = self.random.choice, self.random.randint
         trace, root, agent = self.new_id(32), self.new_id(), self.new_id()
         provider, requested, served = pick(MODELS)
-        self.clock += between(10, 4000) * _MILLISECOND
+        self.clock += int(between(10, 4000) * _MILLISECOND * self.pace)
         begun = now = self.clock
         total_in = total_out = 0
         calls = between(1, 5)
@@ -113,9 +114,9 @@ class _Writer:
         yield "server", self.span(trace, None, "POST /ask", begun - 1000, now + 1000, served_to, root)
 
 
-def requests(spans, *, seed=1, prompts=True):
+def requests(spans, *, seed=1, prompts=True, days=None):
     """OTLP/JSON requests holding at least this many spans, in whole traces. A trace may cross requests."""
-    writer = _Writer(seed, prompts)
+    writer = _Writer(seed, prompts, days * 86400 / (2 * spans / 11) if days else 1)  # 11 spans each 2 seconds
     pending = defaultdict(list)
     while spans > 0:
         service = writer.random.choice(_SERVICES)

@@ -1,7 +1,7 @@
 """`otelcost.analyze`: from trace files to the report, or its page."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from otelcost.accounting.bill import Bill
 from otelcost.accounting.query import Query, conditions
-from otelcost.accounting.tally import Selection, Tally, combined, select, tally, tally_of
+from otelcost.accounting.tally import Selection, Tally, combined, select, tally_of
 from otelcost.config.settings import ConfigSource, load_config
 from otelcost.core.doubts import Doubt, doubts_about
 from otelcost.core.errors import OtelcostError, Problem
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from otelcost.reports.page.view import Live
 
 Path = str | os.PathLike[str]
+Adder = Callable[[Selection, Sequence[str]], Tally]
 Moment = datetime | date | str
 Conditions = Mapping[str, str | Sequence[str]]
 
@@ -156,12 +157,12 @@ class Analysis:
             listed, replace(question, teachings=self.rates.teachings, query=self.query), progress, self.scheduler
         )
 
-    def tally(self, count_traces: bool, calls: list[Call]) -> tuple[Tally, Tally, Shards]:
-        return self.tally_of(select(calls, pricer_for(self.rates), self.query), count_traces)
+    def tally(self, count_traces: bool, calls: list[Call], add: Adder = tally_of) -> tuple[Tally, Tally, Shards]:
+        return self.summary_of(select(calls, pricer_for(self.rates), self.query), count_traces, add)
 
-    def tally_of(self, chosen: Selection, count_traces: bool) -> tuple[Tally, Tally, Shards]:
+    def summary_of(self, chosen: Selection, count_traces: bool, add: Adder = tally_of) -> tuple[Tally, Tally, Shards]:
         traces = {call.trace_id for some in chosen.billed().values() for call in some} if count_traces else set()
-        return tally_of(chosen, self.query.by), self._reprice(chosen), pack_ids(traces - {""})
+        return add(chosen, self.query.by), self._reprice(chosen, add), pack_ids(traces - {""})
 
     def report_of(self, outcome: Outcome[Any], traces: int | None) -> Report:
         """Each summary starts as `tally`'s do."""
@@ -171,13 +172,13 @@ class Analysis:
         chosen = select(calls, pricer_for(self.rates), self.query)
         return digest(chosen, self.query.by), self._reprice(chosen)
 
-    def _reprice(self, chosen: Selection) -> Tally:
+    def _reprice(self, chosen: Selection, add: Adder = tally_of) -> Tally:
         if not self.what_if:
             return Tally()
         swapped = swapping.SwappedPricer(self.rates, self.what_if)
 
         def repriced(some: Selection) -> Tally:
-            return tally(chain.from_iterable(some.by_tariff.values()), swapped, Query(self.query.by))
+            return add(select(chain.from_iterable(some.by_tariff.values()), swapped, Query()), self.query.by)
 
         result = repriced(chosen)
         result.undated = repriced(chosen.undated) if chosen.undated else None

@@ -109,8 +109,7 @@ class Calls:
         from duckdb import Error
 
         try:
-            with columnar.connect(worker_count()) as database:
-                database.execute(f"SET temp_directory = {columnar.quoted(self._folder)}; SET memory_limit = '768MB'")
+            with columnar.connect(worker_count(), self._folder) as database:
                 yield database
         except Error as error:
             raise OtelcostError(f"cannot write the calls: {str(error).splitlines()[0]}") from None
@@ -175,7 +174,7 @@ def export(paths: Input | Iterable[Input], form: str, progress: Progress | None 
 
 def _summarise(analysis: Analysis, is_for_a_spreadsheet: bool, calls: list[Call]) -> tuple[Tally, Tally, Shards, bytes]:
     chosen = select(calls, pricer_for(analysis.rates), analysis.query)
-    summary, what_if = analysis.tally_of(chosen, count_traces=True), {}
+    summary, what_if = analysis.summary_of(chosen, count_traces=True), {}
     if analysis.what_if:
         swapped = SwappedPricer(analysis.rates, analysis.what_if)
         what_if = {call.key: swapped.cost(call) for some in chosen.billed().values() for call in some}

@@ -48,6 +48,7 @@ def _of_start(name: Callable[[int], str]) -> Getter:
 
 SPAN_NAME = "span.name"
 CALL_KEYS = frozenset(("trace", "call", "response_id", "time"))  # their values differ from call to call
+TARIFF_KEYS = frozenset(("model", "provider", "class"))
 _BUILT_IN: dict[str, Getter] = {
     "model": lambda _, tariff: tariff.model or None,
     "provider": lambda _, tariff: tariff.provider or None,

@@ -120,9 +120,10 @@ def _openlit(span: Description) -> None:
 def _openlit_js(span: Description) -> None:
     span.estimates_cost = True
     is_stream = span.text("gen_ai.request.is_stream") == "true"
-    if "instrumentation-anthropic" in span.emitter.name or span.provider == "anthropic":
+    is_a_record = is_record_scope(span.scope)  # which names neither its provider nor its stream
+    if "instrumentation-anthropic" in span.emitter.name or (is_a_record and span.model.startswith("claude")):
         span.excluded |= CACHE
-        span.traits |= traits.OUTPUT_INFLATED if is_stream or is_record_scope(span.scope) else 0
+        span.traits |= traits.OUTPUT_INFLATED if is_stream or is_a_record else 0
     elif is_stream and not span.has_cache_counts:
         span.traits |= traits.GUESSED
 

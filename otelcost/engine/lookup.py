@@ -29,9 +29,9 @@ class Lookup:
         shares, size = self._resolved.shares(query, question.pricers)
         with workers(worker_count() if size > _CALLS_IN_PROCESS else 1) as spread:
             summaries = list(map(question.collect, spread(partial(_summary, summarise), shares)))
-        summaries += [
-            question.collect(summarise(each)) for each in self._resolved.columns.bundles(query, question.pricers)
-        ]
+        columns = self._resolved.columns
+        for bundles in columns.bundles(query, question.pricers, is_coarse=True):
+            summaries.append(question.collect(summarise(bundles, add=columns.tally_of)))
         return summaries, self._resolved.doubts(query.since or 0)
 
     def count_traces(self, packed_ids: list[Shards]) -> int:

@@ -18,12 +18,13 @@ Progress = Callable[[int, int | None], None]  # bytes read, and bytes in all if 
 
 @dataclass(frozen=True)
 class Question:
-    summarise: Callable[[list[Call]], Any]  # a share of the calls. It may run in another process, so it must pickle
+    summarise: Callable[..., Any]  # a share of the calls. It may run in another process, so it must pickle
     teachings: Teachings = ()
     query: Query = EVERYTHING  # calls outside its range of time may be left out
     labels: tuple[str, ...] = ()  # to read, where the input has them, besides the query's
     collect: Callable[[Any], Any] = lambda summary: summary  # in this process, as each comes
-    pricers: Sequence[Pricer] = ()  # if it only adds calls up, at these rates, a share may be of bundles
+    # If it only adds calls up, at these rates, a share may be of bundles, and come with `add` to use for `tally_of`.
+    pricers: Sequence[Pricer] = ()
     opens_traces: bool = False
     needs_every_span: bool = False
 

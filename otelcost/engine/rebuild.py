@@ -41,7 +41,6 @@ _START = attrgetter("start")
 class _Share(NamedTuple):
     pieces: list[tuple[int, int, bytes]]  # calls in order of time, with the first time and their number
     ids: Shards  # as JSON, by ranges of their keys, since an index takes them soonest in order
-    counted: Counted
 
 
 def catch_up(ledger: LedgerReader, progress: Progress | None = None) -> None:
@@ -87,14 +86,14 @@ def rebuild(reader: LedgerReader, progress: Progress | None = None) -> State:
     def collect(share: _Share) -> None:
         places.extend((first, size, pieces.append(data)) for first, size, data in share.pieces)
         ids.add(share.ids)
-        check.add_calls(share.counted)
 
     with local.runner_for(Workload([ledger], is_frugal=True)) as runner:
         found = run_steps(runner, (), reader.teachings, _cut, collect, note, keep_traces=False)
         for name in ("call_state", *DERIVED):
             table.db.execute(f"DELETE FROM {name}")
         parts = ([part for number in numbers for part in pieces[number]] for numbers in _in_chunks(places))
-        for chunk in runner.spread(_pack, parts):
+        for chunk, counted in runner.spread(_pack, parts):
+            check.add_calls(counted)
             with schema.transaction(table.db):
                 table.insert(chunk)
     for of_a_range in ids.drain():
@@ -123,7 +122,7 @@ def _cut(calls: list[Call]) -> _Share:
     ranges: list[list[tuple[int, int, int]]] = [[] for _ in range(_ID_RANGES)]
     for each in chunks.ids_of(calls):
         ranges[each[0] * _ID_RANGES >> chunks.ID_BITS].append(each)
-    return _Share(pieces, [msgspec.json.encode(each)[1:-1] for each in ranges], count({}, calls))
+    return _Share(pieces, [msgspec.json.encode(each)[1:-1] for each in ranges])
 
 
 def _in_chunks(places: list[tuple[int, int, int]]) -> Iterator[list[int]]:
@@ -138,8 +137,8 @@ def _in_chunks(places: list[tuple[int, int, int]]) -> Iterator[list[int]]:
     yield from [numbers] if numbers else ()
 
 
-def _pack(parts: list[bytes]) -> Chunk:
+def _pack(parts: list[bytes]) -> tuple[Chunk, Counted]:
     chunk = chunks.pack(calls := sorted(unpack_calls(parts), key=_START))
-    return (
-        chunk._replace(columns=chunks.columns_of(calls)) if len(calls) >= chunks.FULL and chunk.extent.first else chunk
-    )
+    if len(calls) >= chunks.FULL and chunk.extent.first:
+        chunk = chunk._replace(columns=chunks.columns_of(calls))
+    return chunk, count({}, calls)

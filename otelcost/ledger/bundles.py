@@ -6,23 +6,35 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
 
-from otelcost.accounting.query import CALL_KEYS, SPAN_NAME, TIME_KEYS, Query
+from otelcost.accounting.query import CALL_KEYS, SPAN_NAME, TARIFF_KEYS, TIME_KEYS, Query
+from otelcost.accounting.tally import Selection, Tally, tally_of
 from otelcost.core import traits
+from otelcost.core.errors import OtelcostError
 from otelcost.core.money import DOLLAR, PICODOLLAR
 from otelcost.core.observations import Bundle, Call, Claim
-from otelcost.core.times import DAY, HOUR, LATEST
+from otelcost.core.times import DAY, EARLIEST, HOUR, LATEST
 from otelcost.core.units import UNIT
 from otelcost.core.usage import Usage
 from otelcost.formats import columnar
 from otelcost.ledger.chunks import Outline, label_column
+from otelcost.ledger.weights import sums_in, usage_sums, weighing
 from otelcost.pricing.pricer import Pricer, Steps
 
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
 _MARK = "bundle "  # starts the trace id of one, which goes on with its number
+_PERIODS = {  # each gives a time within the period
+    "hour": f"start // {HOUR} * {HOUR}",
+    "day": f"start // {DAY} * {DAY}",
+    "week": f"(start // {DAY} + 3) // 7 * {7 * DAY}",  # 1970 began on a Thursday
+    "month": f"epoch_ns(date_trunc('month', DATE '1970-01-01' + (start // {DAY})::INT))",
+}
 _BUNDLES_AT_ONCE = 50_000
 _decode_outline = msgspec.msgpack.Decoder(Outline).decode
 
@@ -31,29 +43,41 @@ class DamagedColumns(Exception):
     pass
 
 
+def _column_of(key: str) -> str:
+    return f"key_{label_column(key)}"
+
+
 def can_answer(query: Query) -> bool:
     return CALL_KEYS.isdisjoint(query.keys)
 
 
 class Columns:
-    """The columns of some chunks, as files for DuckDB."""
+    """The columns of some chunks, as files for DuckDB. One pass over them makes the table `parts`."""
 
     def __init__(self, threads: int) -> None:
         self._threads = threads
         self._files = 0
         self._names: set[str] = set()
         self._kinds: dict[int, Claim] = {}
-        self._rows = self._groups = ""
+        self._rows = self._bundle_id = ""
 
     @property
     def is_empty(self) -> bool:
         return not self._files
 
     @cached_property
-    def _folder(self) -> tempfile.TemporaryDirectory[str]:
+    def _folder(self) -> str:
         folder = tempfile.TemporaryDirectory(prefix="otelcost-")
         weakref.finalize(self, folder.cleanup)
-        return folder
+        return folder.name
+
+    @cached_property
+    def _database(self) -> "DuckDBPyConnection":
+        return columnar.connect(self._threads, spill_to=self._folder)
+
+    @cached_property
+    def _units(self) -> list[str]:
+        return [unit for unit in UNIT if unit in self._names]
 
     def add(self, outline: bytes, parquet: bytes, having: str = "") -> None:
         known = _decode_outline(outline)
@@ -61,39 +85,47 @@ class Columns:
             self._names.update(known.columns)
             self._kinds |= known.kinds
             self._files += 1
-            Path(self._folder.name, f"{self._files}.parquet").write_bytes(parquet)
+            try:
+                Path(self._folder, f"{self._files}.parquet").write_bytes(parquet)
+            except OSError as error:
+                raise OtelcostError(f"cannot write a temporary file ({error.strerror}): set TMPDIR") from None
 
-    def bundles(self, query: Query, pricers: Sequence[Pricer], having: str = "") -> Iterator[list[Call]]:
-        """Each has one value for every key of the query. `having` is a label that they must have."""
+    def bundles(
+        self, query: Query, pricers: Sequence[Pricer], having: str = "", is_coarse: bool = False
+    ) -> Iterator[list[Call]]:
+        """Each has one value for every key of the query, or if `is_coarse` for those of its filters.
+
+        `having` is a label that they must have.
+        """
         if self.is_empty:
             return
-        labels = [key for key in dict.fromkeys((*query.labels, having)) if label_column(key) in self._names]
-        units = [unit for unit in UNIT if unit in self._names]
-        cost = "coalesce(cost, 0)" if "cost" in self._names else "0"
-        described = [
-            "kind",
-            "coalesce(threshold, 0)" if "threshold" in self._names else "0::BIGINT",
-            label_column(SPAN_NAME) if SPAN_NAME in query.keys else "NULL::VARCHAR",
-            *map(label_column, labels),
-        ]
-        groups = [*described, *self._steps(pricers), *self._alone(units, cost)]
-        if not TIME_KEYS.keys().isdisjoint(query.keys):
-            groups.append(f"start // {HOUR if 'hour' in query.keys else DAY}")
-        since, until = (
-            min(max(each, 0), LATEST) for each in (query.since or 0, LATEST if query.until is None else query.until)
-        )
-        self._groups = ", ".join(groups)
-        self._rows = (
-            f"read_parquet({columnar.quoted(Path(self._folder.name, '*.parquet'))}, union_by_name = true, "
-            f"hive_partitioning = false) WHERE start >= {since} AND start < {until}"
-        ) + (f" AND {label_column(having)} IS NOT NULL" if having else "")
-        size = "coalesce(min(input), 0)" if "input" in units else "0"
-        sums = ", ".join(f'coalesce(sum("{unit}"), 0)' if unit in units else "0" for unit in UNIT)
+        own = Query(where=query.where) if is_coarse else query
+        labels = [key for key in (SPAN_NAME, *own.labels) if key in own.keys]
+        self._make_parts(query, own, pricers, having)
         found = self._run(
-            f"SELECT hash({self._groups}), count(*), min(start), {size}, sum({cost})::HUGEINT, "
-            f"{', '.join(described)}, {sums} FROM {self._rows} GROUP BY {self._groups}"
+            f"SELECT bundle, sum(calls), min(start), min(size), sum(cost), min(kind), min(threshold), "
+            f"{''.join(f'min({_column_of(key)}), ' for key in labels)}{usage_sums(self._units)} FROM parts GROUP BY 1"
         )
         yield from ([self._bundle(row, labels) for row in some] for some in found)
+
+    def tally_of(self, selection: Selection, by: Sequence[str]) -> Tally:
+        """For coarse bundles. Its groups have only what a row of a report shows."""
+        if TARIFF_KEYS.issuperset(by) or not selection.by_tariff:
+            return tally_of(selection, by)
+        result = tally_of(selection, ())
+        chosen = {
+            int(call.trace_id.removeprefix(_MARK)): (call, tariff)
+            for tariff, calls in selection.by_tariff.items()
+            for call in calls
+        }
+        keys = [key if key in TARIFF_KEYS else _column_of(key) for key in by]
+        for rows in self._run(*weighing(chosen, keys, self._units)):
+            columns: list[Iterable[Any]] = list(zip(*rows, strict=True))
+            values = [
+                map(TIME_KEYS[key], each) if key in _PERIODS else each for key, each in zip(by, columns, strict=False)
+            ]
+            result.groups.update(zip(zip(*values, strict=True), sums_in(columns[len(by) :]), strict=True))
+        return result
 
     def count_traces(self, trace_ids: Collection[str]) -> int:
         """How many traces these are, where the id of a bundle stands for all of its calls'."""
@@ -103,7 +135,7 @@ class Columns:
             return len(others)
         ((found,),) = self._run(
             f"SELECT count(DISTINCT trace) FROM (SELECT trace FROM {self._rows} "
-            f"AND hash({self._groups}) IN (SELECT unnest(from_json($1, '[\"UBIGINT\"]'))) "
+            f"AND {self._bundle_id} IN (SELECT unnest(from_json($1, '[\"UBIGINT\"]'))) "
             "UNION ALL SELECT md5_number_lower(unnest(from_json($2, '[\"VARCHAR\"]'))))",
             [msgspec.json.encode(each).decode() for each in (numbers, others)],
         )
@@ -113,11 +145,40 @@ class Columns:
         from duckdb import Error
 
         try:
-            with columnar.connect(self._threads) as connection:
-                result = connection.execute(statement, list(parameters))
-                yield from iter(lambda: result.fetchmany(_BUNDLES_AT_ONCE), [])
+            result = self._database.cursor().execute(statement, list(parameters))
+            yield from iter(lambda: result.fetchmany(_BUNDLES_AT_ONCE), [])
         except Error as error:
             raise DamagedColumns(str(error)) from None
+
+    def _make_parts(self, query: Query, own: Query, pricers: Sequence[Pricer], having: str) -> None:
+        def number(name: str) -> str:
+            return f'coalesce("{name}", 0)' if name in self._names else "0::BIGINT"
+
+        values = {
+            key: _PERIODS.get(key) or (label_column(key) if label_column(key) in self._names else "NULL::VARCHAR")
+            for key in query.keys
+            if key not in TARIFF_KEYS
+        }
+        alike = ["kind", number("threshold"), *self._steps(pricers), *self._alone(self._units, number("cost"))]
+        self._bundle_id = f"hash({', '.join([*alike, *(values[key] for key in values if key in own.keys)])})"
+        tests = [f"start >= {min(query.since, LATEST)}"] if query.since and query.since > 0 else []
+        tests += [f"start < {min(max(query.until, 0), LATEST)}"] if query.until is not None else []
+        tests += [f"{label_column(having)} IS NOT NULL"] if having else []
+        self._rows = (
+            f"read_parquet({columnar.quoted(Path(self._folder, '*.parquet'))}, union_by_name = true, "
+            f"hive_partitioning = false) WHERE {' AND '.join(tests) or 'true'}"
+        )
+        # The times are the largest column, so they are read only where they matter.
+        is_timed = query.is_timed or any("start" in each for each in (*alike, *values.values()))
+        listed = [
+            f"{self._bundle_id} AS bundle, kind, {number('threshold')} AS threshold",
+            *(f"{value} AS {_column_of(key)}" for key, value in values.items()),
+            f"count(*) AS calls, {'min(start)' if is_timed else EARLIEST} AS start, min({number('input')}) AS size",
+            f"sum({number('cost')})::HUGEINT AS cost",
+            *(f'coalesce(sum("{unit}"), 0) AS "{unit}"' for unit in self._units),
+        ]
+        grouped = ", ".join([*alike, *values.values()])
+        list(self._run(f"CREATE TABLE parts AS SELECT {', '.join(listed)} FROM {self._rows} GROUP BY {grouped}"))
 
     def _steps(self, pricers: Sequence[Pricer]) -> list[str]:
         """Calls of one kind still differ in price by their size and their time."""
@@ -144,13 +205,13 @@ class Columns:
         return [f"CASE WHEN kind IN ({kinds}) THEN hash({cost}, {counts}) END"] if kinds else []
 
     def _bundle(self, row: Sequence[Any], labels: list[str]) -> Call:
-        number, calls, start, size, cost, kind, threshold, name = row[:8]
-        claim, usage = self._kinds[kind], Usage(*row[8 + len(labels) :])
+        number, calls, start, size, cost, kind, threshold = row[:7]
+        claim, counts = self._kinds[kind], row[7 + len(labels) :]
         if claim.traits & traits.COST_UNPROVEN:
-            one = Usage(*(count // calls for count in row[8 + len(labels) :]))
+            one = Usage(*(count // calls for count in counts))
             claim = replace(claim, usage=one, cost=cost // calls * PICODOLLAR / DOLLAR)
         else:
             claim = replace(claim, usage=replace(claim.usage, input=size))
-        values = {key: value for key, value in zip(labels, row[8:], strict=False) if value} or None
-        bundle = Bundle(calls, usage, cost * PICODOLLAR)
-        return Call(f"{_MARK}{number}", "", start, start, claim, values, threshold, [], name or "", bundle)
+        values = {key: value for key, value in zip(labels, row[7:], strict=False) if value}
+        name, bundle = values.pop(SPAN_NAME, ""), Bundle(calls, Usage(*counts), cost * PICODOLLAR)
+        return Call(f"{_MARK}{number}", "", start, start, claim, values or None, threshold, [], name, bundle)

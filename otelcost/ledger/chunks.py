@@ -131,20 +131,13 @@ def columns_of(calls: Sequence[Call]) -> tuple[bytes, bytes]:
         columns["threshold"] = "BIGINT", [call.threshold for call in calls]
     if any(claim.traits & traits.ANY_COST for claim in samples.values()):
         columns["cost"] = "DECIMAL(38,0)", [str(from_reported(claim.cost) // PICODOLLAR) for claim in claims]
-    names = [f"c{at}" for at in range(len(columns))]
-    listed = ", ".join(
-        f"unnest(from_json(${at}, '[\"{kind}\"]')) AS c{at - 1}" for at, (kind, _) in enumerate(columns.values(), 1)
-    )
-    chosen = ", ".join(
-        f'{"md5_number_lower" if column == "trace" else ""}({name}) AS "{column}"'
-        for name, column in zip(names, columns, strict=True)
-    )
+    listed, parameters = columnar.unnested(columns)
     with tempfile.TemporaryDirectory(prefix="otelcost-") as folder:
         path = Path(folder, "chunk")
         columnar.shared().execute(
-            f"COPY (SELECT {chosen} FROM (SELECT {listed})) TO {columnar.quoted(path)} "
+            f"COPY (SELECT * REPLACE (md5_number_lower(trace) AS trace) FROM ({listed})) TO {columnar.quoted(path)} "
             "(FORMAT parquet, COMPRESSION zstd)",
-            [msgspec.json.encode(values).decode() for _, values in columns.values()],
+            parameters,
         )
         parquet = path.read_bytes()
     return _encode(Outline(list(columns), {keys[each]: claim for each, claim in samples.items()})), parquet

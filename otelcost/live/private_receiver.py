@@ -140,8 +140,7 @@ class PrivateReceiver:
         return receipt
 
     async def _on_refusal(self, refusal: RefusedError) -> None:
-        # A program that is ending may not try again.
-        if refusal.cause is Cause.UNAVAILABLE or (refusal.cause in LOSSES and refusal.may_lose_calls):
+        if refusal.cause in LOSSES or refusal.cause is Cause.UNAVAILABLE:  # a program that is ending may not try again
             self._note(str(refusal))
 
     def _note(self, message: str) -> None:

@@ -31,6 +31,7 @@ SPEND = """
 def test_the_public_names():
     assert otelcost.__all__ == [
         "BudgetExceeded",
+        "Calls",
         "CostProcessor",
         "OtelcostError",
         "Report",
@@ -38,6 +39,7 @@ def test_the_public_names():
         "RunCosted",
         "analyze",
         "call",
+        "calls",
         "instrument",
         "judge",
         "on_run_costed",
