@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
@@ -53,6 +55,29 @@ def test_a_ledger_takes_new_rows_beside_its_old_ones():
     with closing(LedgerWriter(Path("ledger.db"))) as writer:
         writer.append([row_of([chat(trace=9, spanId="9" * 16)]), row_of(read_spans("spans.jsonl"), ["tags"])])
     assert otelcost.analyze("ledger.db").cost.total_usd == WHOLE + Decimal("0.003")
+
+
+KILLED_AT_A_STATEMENT = """
+import os, sqlite3, sys
+from otelcost.cli.main import main
+
+def connect(*arguments, real=sqlite3.connect, **options):
+    db = real(*arguments, **options)
+    db.set_trace_callback(lambda text: sys.argv[1] in text and os._exit(9))
+    return db
+
+sqlite3.connect = connect
+main(["ledger", "rebuild", "ledger.db"])
+"""
+
+
+@pytest.mark.parametrize("statement", ["IF NOT EXISTS chunks", "journal_mode = WAL", "INTO chunks", "INTO call_state"])
+def test_a_migration_that_is_killed_leaves_a_whole_ledger(statement):
+    before = otelcost.analyze("ledger.db", by="user")
+    assert subprocess.run([sys.executable, "-c", KILLED_AT_A_STATEMENT, statement], check=False).returncode == 9
+    assert otelcost.analyze("ledger.db", by="user") == before
+    assert cli("ledger", "rebuild", "ledger.db").exit_code == 0
+    assert otelcost.analyze("ledger.db", by="user") == before
 
 
 def test_a_server_counts_and_stamps_from_an_old_ledger(tmp_path):

@@ -22,6 +22,8 @@ _OF_A_FAILED_CALL = (("conversation.id", "event.kind"), ("conversation.id", "att
 # A record is written near the end of its call, a little before or after the span of that call ends.
 _SLACK = SECOND
 _LONGEST_NAME = 200
+_IS_REWRITTEN = re.compile(r"\d{4}-\d\d-\d\d[\d:.TZ +-]*|-?\d{1,21}(?:\.\d+|(?:\.\d+)?e-\d\d?)", re.ASCII).fullmatch
+_encode = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
 
 
 class Record(NamedTuple):
@@ -70,13 +72,26 @@ def as_batches(records: Iterable[Record], resource: Resource, scope: Scope, kind
 
 def _as_span(name: str, record: Record, resource: Resource) -> Span:
     """Its ids come from its content, so a record that is delivered twice counts once."""
-    content = msgspec.json.encode((resource.digest, record), order="sorted", enc_hook=str)
+    content = _encode((_UNTYPED[resource], record[:-1], _untyped(record.attributes)))
     digest = blake2b(content, digest_size=16).hexdigest()
     span = Span(record.trace_id or digest, ID_MARK + digest[:15] if record.time else "", record.span_id, name)
     if record.time:
         span.start, span.end = max(record.time - _length(record), 0), min(record.time + _SLACK, LATEST)
     span.attributes = list(record.attributes.values())
     return span
+
+
+def _untyped(attributes: Mapping[str, Any]) -> dict[str, str]:
+    """Stores such as ClickHouse keep every value as text, and rewrite dates. It is still the same record."""
+    texts = {key: each if type(each) is str else _encode(each).decode() for key, each in attributes.items()}
+    return {key: _plain(text) if _IS_REWRITTEN(text) else text for key, text in texts.items()}
+
+
+def _plain(text: str) -> str:
+    return "" if text[4:5] == text[7:8] == "-" else str(float(text)).removesuffix(".0")
+
+
+_UNTYPED: Memo[Resource, dict[str, str]] = Memo(lambda resource: _untyped(resource.attributes), limit=256)
 
 
 def _length(record: Record) -> int:

@@ -84,8 +84,7 @@ def days(report):
 @pytest.mark.parametrize("capture", CAPTURES)
 def test_a_real_run_gives_the_report_that_otlp_gives(server, capture, attributes, tmp_path):
     requests = captured(capture) + lines_of(CAPTURED / capture / "logs.jsonl")
-    # Codex's records name no trace, and the id that is made up for one depends on the types of its values.
-    by = "service,user,session,agent,day" + ("" if capture == "codex-traces" else ",trace")
+    by = "service,user,session,agent,day,trace"
     expected = report_on(tmp_path / "otlp", {"all": exports.FORMATS["OTLP JSON lines"](requests)}, by=by)
     server.store(requests, attributes)
     for form in FORMATS:
@@ -102,6 +101,14 @@ def test_logs_alone_give_their_calls_and_no_body_is_read(server, form):
     expected = otelcost.analyze(path, config=RATES_FILE).cost
     assert expected.calls
     assert analyze(content, config=RATES_FILE).cost == expected
+
+
+@pytest.mark.parametrize("attributes", [MAP, "JSON"], ids=["maps", "JSON type"])
+def test_logs_that_come_as_rows_and_as_otlp_count_once(server, attributes, tmp_path):
+    path = CAPTURED / "codex-traces" / "logs.jsonl"
+    server.store(lines_of(path), attributes)
+    (rows := tmp_path / "rows.parquet").write_bytes(server.export("Parquet", "otel_logs"))
+    assert otelcost.analyze([path, rows], config=RATES_FILE).cost == otelcost.analyze(path, config=RATES_FILE).cost
 
 
 @pytest.mark.parametrize("form", FORMATS)
