@@ -72,7 +72,7 @@ def analyze(
 
 
 def analyze_page(
-    paths: Path | Iterable[Path], *, live: "Live | None" = None, progress: Progress | None = None, **options: Any
+    paths: Path | Iterable[Path], *, live: Live | None = None, progress: Progress | None = None, **options: Any
 ) -> str:
     """The report as one self-contained HTML page. `options` are those of `analyze`."""
     return Analysis.of(**options).shown_as("html").page(paths, progress, live)[1]
@@ -137,7 +137,7 @@ class Analysis:
         return self.report_of(outcome, traces)
 
     def page(
-        self, paths: Path | Iterable[Path], progress: Progress | None = None, live: "Live | None" = None
+        self, paths: Path | Iterable[Path], progress: Progress | None = None, live: Live | None = None
     ) -> tuple[Report, str]:
         from otelcost.explanation import trace_trees
         from otelcost.reports.page.view import MOST_SPANS, render_page  # jinja2 is slow to import

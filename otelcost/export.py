@@ -105,7 +105,7 @@ class Calls:
         return summary[:3]
 
     @contextmanager
-    def _database(self) -> Iterator["DuckDBPyConnection"]:
+    def _database(self) -> Iterator[DuckDBPyConnection]:
         from duckdb import Error
 
         try:

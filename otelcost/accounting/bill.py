@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import TypeVar
 
 from otelcost.accounting.query import EVERYTHING, TIME_KEYS, Query
 from otelcost.accounting.reach import Reach
@@ -11,8 +10,6 @@ from otelcost.core import traits
 from otelcost.core.doubts import Doubt
 from otelcost.core.verdict import Bounds
 from otelcost.pricing.pricer import Tariff
-
-K = TypeVar("K")
 
 _HIDES_TOKENS = traits.NO_INPUT | traits.BAD_COUNT | traits.GUESSED | traits.HIDDEN_USAGE
 _HIDES_CALLS = traits.SUM | traits.HIDDEN_USAGE
@@ -32,7 +29,7 @@ class Bill:
         own, undated = (total_of(part.lines.values()) for part in (self.tally, self.undated))
         return own + undated.as_doubt() + Sum(unbounded=len(self.doubts))
 
-    def by_tariff(self, key: Callable[[Tariff], K]) -> dict[K, Sum]:
+    def by_tariff[K](self, key: Callable[[Tariff], K]) -> dict[K, Sum]:
         """By something that a tariff says, such as the model. A call that is missing could have had any."""
         sums: dict[K, Sum] = {}
         accumulate(sums, [(key(tariff), line) for tariff, line in self.tally.lines.items()])

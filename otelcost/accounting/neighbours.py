@@ -4,15 +4,13 @@ from bisect import bisect_left, insort
 from collections.abc import Hashable
 from itertools import count
 from operator import attrgetter
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from otelcost.accounting.duplicates import is_proof
 from otelcost.accounting.merge import ids_differ, same_model
 from otelcost.accounting.overlaps import LONGEST_STREAM, MAY_MATCH_BY_TIME, STREAM, is_matched_by_time
 from otelcost.core import traits
 from otelcost.core.observations import Call, Claim
-
-K = TypeVar("K", bound=Hashable)
 
 _NO_COUNT, _ANY_COUNT, _STREAMS = -1, -2, -3
 _FOUND_BY = attrgetter("start", "end", "claim", "merged")
@@ -41,7 +39,7 @@ class _Timeline:
         return [entry for entry in near if entry.start <= end]
 
 
-class Neighbours(Generic[K]):
+class Neighbours[K: Hashable]:
     def __init__(self) -> None:
         self._serials = count()
         self._entries: dict[K, tuple[Call, int, list[tuple[_Timeline, _Entry]]]] = {}

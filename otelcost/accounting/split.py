@@ -29,7 +29,7 @@ class Priced(NamedTuple):
     unbounded: Sequence[int]
 
     @classmethod
-    def of(cls, calls: list[Call], tariff: Tariff, line: Sum) -> "Priced":
+    def of(cls, calls: list[Call], tariff: Tariff, line: Sum) -> Priced:
         """`line` is their sum."""
         usages, ones = [call.claim.usage for call in calls], [1] * len(calls)
         amounts = _costs(usages, line.usage, [tariff.card]) if tariff.cost_class is CostClass.DERIVED else []
@@ -63,7 +63,7 @@ class Split(Struct):
         for totals, column in zip(self.columns, priced, strict=True):
             _accumulate(totals, zip(values, [sum(column)] if is_one and column else column, strict=False))
 
-    def add(self, other: "Split", rename: Callable[[Any], Hashable] | None = None) -> None:
+    def add(self, other: Split, rename: Callable[[Any], Hashable] | None = None) -> None:
         for own, theirs in zip((self.calls, *self.columns), (other.calls, *other.columns), strict=True):
             _accumulate(own, zip(map(rename, theirs), theirs.values(), strict=True) if rename else theirs.items())
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from fractions import Fraction
 from operator import add, neg
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec import Struct, field
 from msgspec.structs import astuple
@@ -18,7 +18,6 @@ from otelcost.core.usage import ZERO, Usage, total
 from otelcost.core.verdict import Bounds
 from otelcost.pricing.pricer import CostClass, Pricer, Tariff
 
-K = TypeVar("K")
 GroupKey = tuple[str | None, ...]
 
 _ALL_SAMPLES = 1 << 56
@@ -60,15 +59,15 @@ class Sum(Struct, frozen=True, gc=False):
         """Without the doubts that have no size."""
         return Bounds(self.amount - self.below, self.amount, self.amount + self.above)
 
-    def as_doubt(self) -> "Sum":
+    def as_doubt(self) -> Sum:
         """What these calls add to a sum that they may or may not belong to."""
         return Sum(above=self.amount + self.above, unbounded=self.unbounded)
 
-    def __add__(self, other: "Sum") -> "Sum":
+    def __add__(self, other: Sum) -> Sum:
         numbers = map(add, astuple(self)[:-1], astuple(other)[:-1])
         return Sum(*numbers, Usage(*map(add, astuple(self.usage), astuple(other.usage))))  # type: ignore[call-arg]
 
-    def __neg__(self) -> "Sum":
+    def __neg__(self) -> Sum:
         return Sum(*map(neg, astuple(self)[:-1]), Usage(*map(neg, astuple(self.usage))))  # type: ignore[call-arg]
 
 
@@ -82,7 +81,7 @@ def total_of(sums: Iterable[Sum]) -> Sum:
     return Sum(*fields)
 
 
-def accumulate(sums: dict[K, Sum], more: Iterable[tuple[K, Sum]]) -> None:
+def accumulate[K](sums: dict[K, Sum], more: Iterable[tuple[K, Sum]]) -> None:
     """A sum that comes to nothing is removed."""
     for key, each in more:
         if key not in sums:
@@ -96,16 +95,16 @@ def accumulate(sums: dict[K, Sum], more: Iterable[tuple[K, Sum]]) -> None:
 class Tally(Struct):
     lines: dict[Tariff, Sum] = field(default_factory=dict)
     groups: dict[GroupKey, Sum] = field(default_factory=dict)
-    undated: "Tally | None" = None  # the calls that a time range left out, since nobody knows when they ran
+    undated: Tally | None = None  # the calls that a time range left out, since nobody knows when they ran
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: Tally) -> None:
         accumulate(self.lines, other.lines.items())
         accumulate(self.groups, other.groups.items())
         if other.undated:
             self.undated = self.undated or Tally()
             self.undated.add(other.undated)
 
-    def __neg__(self) -> "Tally":
+    def __neg__(self) -> Tally:
         lines = {tariff: -each for tariff, each in self.lines.items()}
         return Tally(lines, {key: -each for key, each in self.groups.items()}, -self.undated if self.undated else None)
 
@@ -121,7 +120,7 @@ class Selection(Struct):
     """The calls that a query covers, refused requests included."""
 
     by_tariff: dict[Tariff, list[Call]]
-    undated: "Selection | None" = None
+    undated: Selection | None = None
 
     def billed(self) -> dict[Tariff, list[Call]]:
         return {tariff: calls for tariff, calls in self.by_tariff.items() if tariff.cost_class is not CostClass.FAILED}

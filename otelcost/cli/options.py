@@ -3,13 +3,11 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from otelcost.core.errors import OtelcostError
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 config = click.option(
     "--config",
@@ -39,13 +37,13 @@ since = click.option(
 until = click.option("--until", metavar="TIME", help="Calls before this time.")
 
 
-def output_format(forms: Sequence[str]) -> Callable[[F], F]:
+def output_format[F: Callable[..., Any]](forms: Sequence[str]) -> Callable[[F], F]:
     return click.option(
         "--format", "form", type=click.Choice(forms), default=forms[0], show_default=True, help="The report's form."
     )
 
 
-def budget(help_text: str) -> Callable[[F], F]:
+def budget[F: Callable[..., Any]](help_text: str) -> Callable[[F], F]:
     return click.option("--budget-usd", metavar="N", help=help_text)
 
 

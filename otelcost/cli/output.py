@@ -68,7 +68,7 @@ def screen(output: Path | None) -> tuple[int, bool]:
     return 80, False
 
 
-def write_report(report: "Report", form: str, output: Path | None, top: int | None = None) -> None:
+def write_report(report: Report, form: str, output: Path | None, top: int | None = None) -> None:
     """Write the report, and say on stderr what was wrong with the input."""
     if form == "table":
         from otelcost.reports import terminal  # rich is slow to import
@@ -89,14 +89,14 @@ def write_report(report: "Report", form: str, output: Path | None, top: int | No
         _warn_of_a_floor(report)
 
 
-def write_page(page: str, report: "Report", output: Path | None) -> None:
+def write_page(page: str, report: Report, output: Path | None) -> None:
     """Write the report's HTML page, and say on stderr what was wrong with the input."""
     write(page, output)
     list_problems(report)
     _warn_of_a_floor(report)
 
 
-def list_problems(read: "Report | Explanation | Survey | Imported") -> None:
+def list_problems(read: Report | Explanation | Survey | Imported) -> None:
     """Say on stderr what was skipped or could not be read."""
     from otelcost.reports.outline import skipped
 
@@ -108,7 +108,7 @@ def list_problems(read: "Report | Explanation | Survey | Imported") -> None:
             complain(f"{label} {len(lines) - _MOST_LISTED:,} more, listed by `analyze --format json`")
 
 
-def _warn_of_a_floor(report: "Report") -> None:
+def _warn_of_a_floor(report: Report) -> None:
     """For output that nobody is reading yet, where an incomplete total could go unseen."""
     if report.gaps:
         from otelcost.reports.gates import why_incomplete

@@ -17,7 +17,7 @@ class Limits(NamedTuple):
     usd: Decimal | None = None
 
     @classmethod
-    def parse(cls, percent: str | None, usd: str | None) -> "Limits":
+    def parse(cls, percent: str | None, usd: str | None) -> Limits:
         # A bare 0.1 could mean a tenth, a tenth of a percent or ten cents.
         share = _amount(percent.strip()[:-1]) if percent and percent.strip().endswith("%") else None
         if percent is not None and share is None:

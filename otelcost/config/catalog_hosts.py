@@ -23,13 +23,13 @@ _HOST_OF = {
 
 class Listing(NamedTuple):
     name: str  # the widest of the model's names that covers what was asked for, as the catalogue spells it
-    model: "ModelInfo"
-    seller: "Host"
+    model: ModelInfo
+    seller: Host
     dropped_region: str
 
 
 class Host:
-    def __init__(self, provider: "Provider") -> None:
+    def __init__(self, provider: Provider) -> None:
         self.id = provider.id
         self._provider = provider
 
@@ -55,7 +55,7 @@ class Host:
         return None
 
     @cached_property
-    def _names(self) -> dict[str, tuple[str, "ModelInfo"]]:
+    def _names(self) -> dict[str, tuple[str, ModelInfo]]:
         names: dict[str, tuple[str, ModelInfo]] = {}
         for model in self._provider.models:
             for spelling in (model.id, *_spelled_out(model.match)):
@@ -64,7 +64,7 @@ class Host:
         return names | {canonical(model.id): (model.id, model) for model in reversed(self._provider.models)}
 
     @cached_property
-    def _short_names(self) -> dict[str, tuple[str, "ModelInfo"]]:
+    def _short_names(self) -> dict[str, tuple[str, ModelInfo]]:
         """Names without their vendor path, which some emitters drop, where only one model has the name."""
         found: dict[str, list[tuple[str, ModelInfo]]] = defaultdict(list)
         for name, (spelling, model) in self._names.items():

@@ -21,7 +21,7 @@ _TIER_KEYS = ("service_tier", "processing", "speed")
 _EPOCH = date(1970, 1, 1)
 
 
-def rates_of(model: "ModelInfo", *, with_tiers: bool, is_embedding: bool) -> tuple[Rate, ...]:
+def rates_of(model: ModelInfo, *, with_tiers: bool, is_embedding: bool) -> tuple[Rate, ...]:
     """A rate for each day on which any of the model's prices changed."""
     variants = (model.price_variants or []) if with_tiers else []
     conditional = model.prices if isinstance(model.prices, list) else []
@@ -49,13 +49,13 @@ def rates_of(model: "ModelInfo", *, with_tiers: bool, is_embedding: bool) -> tup
     return tuple(rates)
 
 
-def _implied(model: "ModelInfo", is_embedding: bool) -> Prices:
+def _implied(model: ModelInfo, is_embedding: bool) -> Prices:
     """The catalogue omits a price both when it is zero and when it is unknown. These are known to be zero."""
     free = ("input", "output") if model.id.endswith(":free") else ("output",) if is_embedding else ()
     return dict.fromkeys(free, Fraction(0))
 
 
-def _rate_at(model: "ModelInfo", moment: datetime, with_tiers: bool, implied: Prices) -> Rate:
+def _rate_at(model: ModelInfo, moment: datetime, with_tiers: bool, implied: Prices) -> Rate:
     base = _rate(model.get_prices(moment), implied)
     if base.unpriced or not with_tiers:
         return base
@@ -71,7 +71,7 @@ def _rate_at(model: "ModelInfo", moment: datetime, with_tiers: bool, implied: Pr
     return replace(base, tiers=dict(sorted(tiers.items())))
 
 
-def _tiers(model: "ModelInfo") -> dict[str, tuple[Any, date]]:
+def _tiers(model: ModelInfo) -> dict[str, tuple[Any, date]]:
     """How to ask for each tier, and the day of its first price."""
     found: dict[str, tuple[Any, date]] = {}
     for variant in model.price_variants or ():
@@ -82,7 +82,7 @@ def _tiers(model: "ModelInfo") -> dict[str, tuple[Any, date]]:
     return found
 
 
-def _rate(price: "ModelPrice", implied: Prices, thresholds: set[int] | None = None) -> Rate:
+def _rate(price: ModelPrice, implied: Prices, thresholds: set[int] | None = None) -> Rate:
     """Every token price is spelled out at every threshold, so that none is scaled from another."""
     given = {key: value for key, value in vars(price).items() if value is not None and key not in _TOOL_FEES}
     if foreign := sorted(given.keys() - _UNIT_OF.keys()):

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -29,7 +29,7 @@ class Config(RunSettings, ServeSettings):
         return RateTable(entries(self.models), self.prefer == "derived", bundled_catalog() if catalog else None, taught)
 
 
-ConfigSource: TypeAlias = Config | Mapping[str, Any] | str | os.PathLike[str] | None
+type ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
 
 
 def config_path(given: str | os.PathLike[str] | None = None) -> Path | None:

@@ -6,15 +6,13 @@ import reprlib
 from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from otelcost.core.errors import OtelcostError
-
-Model = TypeVar("Model", bound=BaseModel)
 
 MAX_BYTES = 8 << 20
 COMMA_FIX = "write 0.15 for 0,15, and 1000 for 1,000"
@@ -109,7 +107,7 @@ class Parsed(NamedTuple):
     encoding: str
 
 
-def load(path: Path, model: type[Model]) -> Model:
+def load[Model: BaseModel](path: Path, model: type[Model]) -> Model:
     """Numbers with a fraction reach the model as exact Decimals."""
     parsed = parse(read(path), str(path))
     return validate(parsed.document, model, str(path), parsed.root)
@@ -152,7 +150,7 @@ def _hint(error: yaml.MarkedYAMLError) -> str:
     return next((f": {fix}" for symptom, fix in _HINTS.items() if symptom in said), "")
 
 
-def validate(document: Any, model: type[Model], source: str, root: yaml.Node | None = None) -> Model:
+def validate[Model: BaseModel](document: Any, model: type[Model], source: str, root: yaml.Node | None = None) -> Model:
     try:
         return model.model_validate(document)
     except ValidationError as error:

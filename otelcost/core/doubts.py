@@ -38,7 +38,7 @@ class Doubt(Struct, frozen=True, order=True, omit_defaults=True, gc=False):
     source: str = ""  # the span, file or case that gave rise to it
 
     @classmethod
-    def about(cls, problem: Problem) -> "Doubt":
+    def about(cls, problem: Problem) -> Doubt:
         return cls(UNREADABLE_INPUT, "", problem.first, problem.last or LATEST, source=problem.where)
 
 

@@ -1,13 +1,9 @@
 """A bounded cache for the per-span path, where a hit must cost no more than a dict look-up."""
 
 from collections.abc import Callable
-from typing import TypeVar
-
-K = TypeVar("K")
-V = TypeVar("V")
 
 
-class Memo(dict[K, V]):
+class Memo[K, V](dict[K, V]):
     """functools.lru_cache is several times slower on a hit. This one simply starts over when full."""
 
     __slots__ = ("_compute", "_limit")

@@ -77,7 +77,7 @@ class Call(Struct, array_like=True, omit_defaults=True, gc=False):
     claim: Claim
     labels: Labels | None = None
     threshold: int = 0
-    merged: list["Merged"] = field(default_factory=list)
+    merged: list[Merged] = field(default_factory=list)
     name: str = ""
     bundle: Bundle | None = None  # if it stands for several calls, each of which is priced as its claim is
 
@@ -99,7 +99,7 @@ class Call(Struct, array_like=True, omit_defaults=True, gc=False):
                 ids.append(each.spare_id)
         return ids
 
-    def copy(self) -> "Call":
+    def copy(self) -> Call:
         """Merging changes a call in place, so one that is kept is merged as a copy."""
         return replace(self, merged=self.merged.copy())
 

@@ -71,7 +71,7 @@ class Resource(Struct, frozen=True):
         return self.digest
 
     @classmethod
-    def of(cls, attributes: Mapping[str, Any]) -> "Resource":
+    def of(cls, attributes: Mapping[str, Any]) -> Resource:
         text = msgspec.json.encode(attributes, order="sorted", enc_hook=str)
         return cls(attributes, int.from_bytes(blake2b(text, digest_size=7).digest()))
 

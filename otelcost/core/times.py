@@ -42,7 +42,7 @@ def parse_time(moment: datetime | date | str, now: datetime) -> int:
         if age := re.fullmatch(r"(\d+)([mhdw])", text):
             return nanoseconds(now - timedelta(**{_UNITS[age[2]]: int(age[1])}))
         return nanoseconds(datetime.fromisoformat(f"{text}-01" if re.fullmatch(r"\d{4}-\d\d", text) else text))
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise OtelcostError(
             f"{text!r} is not a time: write 2026-03-01, 2026-03-01T09:30Z, or an age such as 7d"
         ) from None

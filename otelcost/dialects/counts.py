@@ -129,6 +129,6 @@ def as_number(value: Any, most: int = MAX_COST) -> float | None:
         return None
     try:
         number = float(value)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return None
     return number if math.isfinite(number) and 0 <= number <= most else None

@@ -34,7 +34,7 @@ def parse(value: Any) -> Any:
         return value
     try:
         return msgspec.json.decode(value)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
 
 

@@ -122,7 +122,7 @@ def _usages(text: str) -> list[Metered]:
         at, tries = found.end(), tries + 1
         try:
             usage = _object_at(text, at)[0] if text.startswith('{"', at) else _from_repr(text, at)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             continue
         if usage == previous:  # frameworks repeat it
             continue

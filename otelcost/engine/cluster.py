@@ -10,7 +10,7 @@ from functools import partial
 from importlib import import_module
 from itertools import chain
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any
 
 from otelcost.core.errors import OtelcostError
 from otelcost.core.version import VERSION
@@ -21,7 +21,6 @@ from otelcost.engine.steps import Output
 from otelcost.engine.workload import Task, Workload
 from otelcost.formats.limits import PIECE_BYTES
 
-T = TypeVar("T")
 Partition = list[tuple[int, list[tuple[int, bytes]]]]  # some shards, each with its parts, as Dask groups them
 Exchange = list[Any]  # Dask tasks that each give parts, numbered by their shard
 
@@ -44,10 +43,10 @@ class ClusterRunner:
     def exchange(self) -> Exchange:
         return []
 
-    def over_tasks(self, step: Callable[[Task], Output[T]], *into: Exchange) -> Iterator[T]:
+    def over_tasks[T](self, step: Callable[[Task], Output[T]], *into: Exchange) -> Iterator[T]:
         return self._run([_delayed(_each_task, step=step, task=task) for task in self._tasks], into)
 
-    def over_shards(
+    def over_shards[T](
         self, step: Callable[[Sequence[bytes]], Output[T]], source: Exchange, *into: Exchange
     ) -> Iterator[T]:
         from dask.bag.core import from_delayed
@@ -124,15 +123,15 @@ def _delayed(function: Callable[..., Any], *inputs: Any, **fixed: Any) -> Any:
     return delayed(partial(function, **fixed), name=None, pure=False)(*inputs)
 
 
-def _each_task(step: Callable[[Task], T], task: Task) -> list[T]:
+def _each_task[T](step: Callable[[Task], T], task: Task) -> list[T]:
     return [step(task)]
 
 
-def _each_shard(partition: Partition, step: Callable[[Sequence[bytes]], T]) -> list[T]:
+def _each_shard[T](partition: Partition, step: Callable[[Sequence[bytes]], T]) -> list[T]:
     return [step([part for _, part in parts]) for _, parts in partition]
 
 
-def _notes(outputs: list[Output[T]]) -> list[T]:
+def _notes[T](outputs: list[Output[T]]) -> list[T]:
     return [note for note, _ in outputs]
 
 

@@ -153,7 +153,7 @@ class _Importer:
                     progress(done, size)
         self._finish(current)
 
-    def _named(self, nameless: list[tuple[str, Observation]], reading: "_Reading") -> list[Row]:
+    def _named(self, nameless: list[tuple[str, Observation]], reading: _Reading) -> list[Row]:
         """Their ids come from their content and their order, so that reading the file again adds nothing."""
         traces: Traces = {}
         for trace_id, seen in nameless:
@@ -165,7 +165,7 @@ class _Importer:
             traces.setdefault(trace_id, []).append(replace(seen, span_id=f"#{digest}-{reading.nameless[digest]}"))
         return [rows.pack(traces, self._labels, self._teachings)._replace(received=0)] if traces else []
 
-    def _finish(self, reading: "_Reading | None") -> None:
+    def _finish(self, reading: _Reading | None) -> None:
         if reading is None:
             return
         source, account, log = reading.source, reading.account, reading.log

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
-from typing import TypeVar
 
 from otelcost.engine.jobs import SMALL_FILE, jobs_of
 from otelcost.engine.shard_store import ShardStore
@@ -13,8 +12,6 @@ from otelcost.engine.steps import Output
 from otelcost.engine.workers import Map, worker_count, workers
 from otelcost.engine.workload import Task, Workload
 from otelcost.formats.limits import PIECE_BYTES
-
-T = TypeVar("T")
 
 _TASKS_IN_PROCESS = 2  # starting workers costs about as much as this many tasks
 _MOST_TASK_BYTES = 24 << 20
@@ -35,10 +32,10 @@ class LocalRunner:
     def exchange(self) -> ShardStore:
         return ShardStore(self.shards, self._room)
 
-    def over_tasks(self, step: Callable[[Task], Output[T]], *into: ShardStore) -> Iterator[T]:
+    def over_tasks[T](self, step: Callable[[Task], Output[T]], *into: ShardStore) -> Iterator[T]:
         return _stored(self.spread(step, self._tasks), into)
 
-    def over_shards(
+    def over_shards[T](
         self, step: Callable[[Sequence[bytes]], Output[T]], source: ShardStore, *into: ShardStore
     ) -> Iterator[T]:
         return _stored(self.spread(step, source.drain(keep=source is self._kept)), into)
@@ -64,7 +61,7 @@ def runner_for(workload: Workload) -> Iterator[LocalRunner]:
         yield LocalRunner(shards, is_large, chain(_drain(first), tasks), spread, room)
 
 
-def _stored(outputs: Iterable[Output[T]], into: Sequence[ShardStore]) -> Iterator[T]:
+def _stored[T](outputs: Iterable[Output[T]], into: Sequence[ShardStore]) -> Iterator[T]:
     for note, parts in outputs:
         for store, shards in zip(into, parts, strict=True):
             store.add(shards)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 from otelcost.accounting.query import EVERYTHING, Query
 from otelcost.core.doubts import Doubt
@@ -12,7 +12,6 @@ from otelcost.engine.shards import Shards
 from otelcost.engine.sources import Account
 from otelcost.pricing.pricer import Pricer
 
-T = TypeVar("T")
 Progress = Callable[[int, int | None], None]  # bytes read, and bytes in all if that is known
 
 
@@ -43,7 +42,7 @@ class Spans(Protocol):
 
 
 @dataclass(frozen=True)
-class Outcome(Generic[T]):
+class Outcome[T]:
     summaries: list[T]  # between them they cover each call once
     doubts: list[Doubt]  # those of the account included
     account: Account

@@ -6,7 +6,7 @@ Spans are sharded by trace, then calls by input count, then what is left by reso
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import islice
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from msgspec import Struct
 
@@ -26,16 +26,14 @@ from otelcost.engine.sources import Source
 from otelcost.engine.workload import Task
 from otelcost.formats.pieces import Log
 
-T = TypeVar("T")
-X = TypeVar("X")
-Output = tuple[T, tuple[Shards, ...]]  # a note for the driver, and parts for each exchange that the step feeds
+type Output[T] = tuple[T, tuple[Shards, ...]]  # a note for the driver, and parts for each exchange that the step feeds
 
 _TRACES_AT_A_TIME = 32  # few enough to stay in the processor's cache until they are packed
 
 _observer = lru_cache(maxsize=4)(Observer)
 
 
-class Runner(Protocol[X]):
+class Runner[X](Protocol):
     """Where steps run. An exchange, X, takes parts from one step and gives whole shards to the next."""
 
     shards: int
@@ -43,10 +41,10 @@ class Runner(Protocol[X]):
 
     def exchange(self) -> X: ...
 
-    def over_tasks(self, step: Callable[[Task], Output[T]], *into: X) -> Iterator[T]:
+    def over_tasks[T](self, step: Callable[[Task], Output[T]], *into: X) -> Iterator[T]:
         """The notes, in the order of the input."""
 
-    def over_shards(self, step: Callable[[Sequence[bytes]], Output[T]], source: X, *into: X) -> Iterator[T]: ...
+    def over_shards[T](self, step: Callable[[Sequence[bytes]], Output[T]], source: X, *into: X) -> Iterator[T]: ...
 
     def keep(self, exchange: X) -> ShardStore:
         """Its shards in this process. Ask before they are used."""
@@ -107,7 +105,7 @@ def run_steps(
     return Finished([summary for summary, _ in shares], doubts, kept, points)
 
 
-def _share(summarise: Callable[[list[Call]], T], has_metrics: bool, calls: list[Call]) -> tuple[T, Counted]:
+def _share[T](summarise: Callable[[list[Call]], T], has_metrics: bool, calls: list[Call]) -> tuple[T, Counted]:
     return summarise(calls), count({}, calls if has_metrics else ())
 
 
@@ -146,7 +144,7 @@ def find_calls(parts: Sequence[bytes], shards: int) -> Output[_Findings]:
     return findings, (counted.shards(), timed.shards())
 
 
-def merge_by_count(
+def merge_by_count[T](
     parts: Sequence[bytes], overlaps: OverlapFilter, summarise: Callable[[list[Call]], T], shards: int
 ) -> Output[T]:
     mark_lookalikes(calls := unpack_calls(parts))

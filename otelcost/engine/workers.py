@@ -8,15 +8,13 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol
 
 from otelcost.core.errors import OtelcostError
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor, Future
 
-A = TypeVar("A")
-T = TypeVar("T")
 
 _MOST_WORKERS = 16
 _PIPE_BYTES = 1 << 20
@@ -25,7 +23,7 @@ _PIPE_BYTES = 1 << 20
 class Map(Protocol):
     """Like `map`: lazy, and in order."""
 
-    def __call__(self, task: Callable[[A], T], inputs: Iterable[A], /) -> Iterator[T]: ...
+    def __call__[A, T](self, task: Callable[[A], T], inputs: Iterable[A], /) -> Iterator[T]: ...
 
 
 def worker_count() -> int:
@@ -49,7 +47,7 @@ def workers(count: int) -> Iterator[Map]:
     pool = _pool(count)
     _widen_pipes(pool)
 
-    def in_pool(task: Callable[[A], T], inputs: Iterable[A], /) -> Iterator[T]:
+    def in_pool[A, T](task: Callable[[A], T], inputs: Iterable[A], /) -> Iterator[T]:
         # Executor.map would read all of the input before it gave the first result.
         running: deque[Future[T]] = deque()
         for each in inputs:
@@ -67,7 +65,7 @@ def workers(count: int) -> Iterator[Map]:
         pool.shutdown()
 
 
-def _pool(count: int) -> "Executor":
+def _pool(count: int) -> Executor:
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor
 

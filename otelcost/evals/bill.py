@@ -48,7 +48,7 @@ class SuiteBill:
         self.priced = sum(added, self.priced)
         return sum(added[1:], added[0]) if added else NOTHING
 
-    def include(self, other: "SuiteBill") -> None:
+    def include(self, other: SuiteBill) -> None:
         self.tally.add(other.tally)
         self.priced += other.priced
         self.doubts |= other.doubts

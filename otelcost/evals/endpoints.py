@@ -1,7 +1,7 @@
 """Models behind an OpenAI-compatible url, called through the official client."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import msgspec
 from pydantic import AfterValidator, Field, field_validator
@@ -21,8 +21,6 @@ from otelcost.pricing.rates import is_whole
 
 if TYPE_CHECKING:
     from openai import OpenAI
-
-T = TypeVar("T")
 
 
 def _priced_both_ways(rate: ModelRate) -> ModelRate:
@@ -46,7 +44,7 @@ class Endpoint(Remote):
     model: Name
     call_traits: ClassVar[int] = 0
 
-    def _ask(self, body: dict[str, Any], send: Callable[["OpenAI"], T], attempt: Attempt, reply_type: type[T]) -> T:
+    def _ask[T](self, body: dict[str, Any], send: Callable[[OpenAI], T], attempt: Attempt, reply_type: type[T]) -> T:
         def perform() -> T:
             client = client_for(self.url, api_key(self.api_key_env), self.timeout_seconds)
             run = gather_spans(attempt, self.type)
@@ -74,7 +72,7 @@ class ChatModel(Endpoint):
         turns = (("system", system or None), ("user", question))
         messages: Any = [{"role": role, "content": text} for role, text in turns if text is not None]
 
-        def send(client: "OpenAI") -> Trajectory:
+        def send(client: OpenAI) -> Trajectory:
             reply = client.chat.completions.create(
                 model=self.model, messages=messages, extra_body=self.params, extra_headers=headers_for(client)
             )
@@ -92,7 +90,7 @@ class EmbeddingModel(Endpoint):
     call_traits: ClassVar[int] = traits.EMBEDDING
 
     def embed(self, texts: list[str], attempt: Attempt) -> list[list[float]]:
-        def send(client: "OpenAI") -> list[list[float]]:
+        def send(client: OpenAI) -> list[list[float]]:
             reply = client.embeddings.create(
                 model=self.model, input=texts, encoding_format="float", extra_headers=headers_for(client)
             )

@@ -1,7 +1,7 @@
 """A paid request of an attempt, with its recording and its spans."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -14,10 +14,8 @@ from otelcost.pricing.rates import RateTable
 if TYPE_CHECKING:
     from otelcost.instrumentation.runs import Run
 
-T = TypeVar("T")
 
-
-def exchange(attempt: Attempt, name: str, request: object, perform: Callable[[], T], reply_type: type[T]) -> T:
+def exchange[T](attempt: Attempt, name: str, request: object, perform: Callable[[], T], reply_type: type[T]) -> T:
     """The recorded reply to `request`, or what `perform` gives. That charges the attempt for its calls."""
     runtime = attempt.runtime
     recordings = runtime.recordings
@@ -46,7 +44,7 @@ def exchange(attempt: Attempt, name: str, request: object, perform: Callable[[],
     return reply
 
 
-def gather_spans(attempt: Attempt, name: str) -> "Run":
+def gather_spans(attempt: Attempt, name: str) -> Run:
     """For the rest of this payer's turn."""
     from otelcost.evals.tracing import within  # the SDK is slow to import
     from otelcost.instrumentation.runs import Run

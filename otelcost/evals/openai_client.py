@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from otelcost.evals.errors import AttemptError
 from otelcost.evals.keys import Redactor
@@ -13,19 +13,18 @@ from otelcost.evals.retries import TransientError, refusal
 if TYPE_CHECKING:
     from openai import OpenAI
 
-T = TypeVar("T")
 
 _NO_KEY = "none"
 _first_use = threading.Lock()
 
 
-def client_for(url: str, key: str | None, timeout: float) -> "OpenAI":
+def client_for(url: str, key: str | None, timeout: float) -> OpenAI:
     with _first_use:
         return _made(url, key, timeout)
 
 
 @cache
-def _made(url: str, key: str | None, timeout: float) -> "OpenAI":
+def _made(url: str, key: str | None, timeout: float) -> OpenAI:
     import openai  # slow to import
 
     # Given no key, the client would send OPENAI_API_KEY to this url. Its own retries would share one span,
@@ -34,7 +33,7 @@ def _made(url: str, key: str | None, timeout: float) -> "OpenAI":
     return openai.OpenAI(base_url=url, api_key=key or _NO_KEY, timeout=timeout, max_retries=0, http_client=direct)
 
 
-def headers_for(client: "OpenAI") -> dict[str, Any]:
+def headers_for(client: OpenAI) -> dict[str, Any]:
     """The client takes more credentials from the environment, which are no business of another host."""
     import openai
 
@@ -45,7 +44,7 @@ def headers_for(client: "OpenAI") -> dict[str, Any]:
     return headers | {"Authorization": openai.omit if client.api_key == _NO_KEY else f"Bearer {client.api_key}"}
 
 
-def try_once(send: Callable[["OpenAI"], T], client: "OpenAI") -> T:
+def try_once[T](send: Callable[[OpenAI], T], client: OpenAI) -> T:
     import openai
 
     try:

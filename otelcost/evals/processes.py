@@ -83,7 +83,7 @@ class CutShortError(AttemptError):
     """The command had no chance to flush its spans."""
 
 
-def _printed_by(process: "subprocess.Popen[bytes]", timeout: float) -> tuple[bytes, bytes]:
+def _printed_by(process: subprocess.Popen[bytes], timeout: float) -> tuple[bytes, bytes]:
     deadline = time.monotonic() + timeout
     while (left := deadline - time.monotonic()) > 0:
         try:
@@ -101,7 +101,7 @@ def _check_size(*printed: bytes | None) -> None:
         raise CutShortError(f"the command printed more than the limit of {_MOST_OUTPUT >> 20} MiB")
 
 
-def _kill(process: "subprocess.Popen[bytes]") -> None:
+def _kill(process: subprocess.Popen[bytes]) -> None:
     if not hasattr(os, "killpg"):
         process.kill()
         return

@@ -33,7 +33,7 @@ def file_digest(path: str | Path) -> str:
             while block := file.read(1 << 16):
                 whole.update(block)
         return whole.hexdigest()
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return ""
 
 

@@ -4,11 +4,8 @@ import random
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
 
 from otelcost.evals.errors import AttemptError
-
-T = TypeVar("T")
 
 _LONGEST_PAUSE = 60.0
 
@@ -24,7 +21,7 @@ def refusal(status: int, said: str, retry_after: str | None) -> AttemptError:
     return TransientError(message, retry_after) if status in (408, 429) or status >= 500 else AttemptError(message)
 
 
-def retrying(retries: int, stopping: threading.Event, send: Callable[[], T]) -> T:
+def retrying[T](retries: int, stopping: threading.Event, send: Callable[[], T]) -> T:
     for tried in range(retries):
         try:
             return send()

@@ -17,7 +17,7 @@ class Runtime:
     dataset: str
     config: Config
     recordings: Recordings
-    trace_file: "TraceFile | None" = None
+    trace_file: TraceFile | None = None
     processes: Processes = field(default_factory=Processes)
     stopping: threading.Event = field(default_factory=threading.Event)
     warnings: set[str] = field(default_factory=set)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 
-def connect(threads: int = 1, spill_to: object = "") -> "DuckDBPyConnection":
+def connect(threads: int = 1, spill_to: object = "") -> DuckDBPyConnection:
     """In memory, and never fetching an extension. With one thread, the process can still fork."""
     import duckdb  # slow to import
 
@@ -20,13 +20,13 @@ def connect(threads: int = 1, spill_to: object = "") -> "DuckDBPyConnection":
     return duckdb.connect(config={"threads": threads, **room, **offline})
 
 
-def shared() -> "DuckDBPyConnection":
+def shared() -> DuckDBPyConnection:
     """One for each process, for many small jobs."""
     return _of_process(os.getpid())
 
 
 @cache
-def _of_process(_: int) -> "DuckDBPyConnection":
+def _of_process(_: int) -> DuckDBPyConnection:
     return connect()
 
 

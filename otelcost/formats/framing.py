@@ -48,7 +48,7 @@ class Nested(NamedTuple):
     """A file in an archive. Its parts must be taken before anything that follows it."""
 
     name: str
-    parts: Iterator["Piece | Nested"]
+    parts: Iterator[Piece | Nested]
 
 
 def cut(stream: IO[bytes], *, in_place: bool = False, layers: int = 0) -> Iterator[Piece | Nested]:

@@ -4,7 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Raw, Struct, field
@@ -14,7 +14,6 @@ from otelcost.core.spans import NO_SCOPE, Batch, Event, Pick, Resource, Scope, S
 from otelcost.formats import limits
 from otelcost.formats.ids import canonicalise_ids
 
-S = TypeVar("S")
 Time = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 _NOTHING = Raw(b"null")
@@ -56,13 +55,13 @@ class _Span(Span, gc=False):
     snake_3: None = field(default=None, name="start_time_unix_nano")
 
 
-class _ScopeSpans(Struct, Generic[S], gc=False):
+class _ScopeSpans[S](Struct, gc=False):
     scope: Scope = NO_SCOPE
     library: Scope | None = field(default=None, name="instrumentationLibrary")
     spans: tuple[S, ...] = ()
 
 
-class _ResourceSpans(Struct, Generic[S], rename="camel", gc=False):
+class _ResourceSpans[S](Struct, rename="camel", gc=False):
     resource: Raw = _NOTHING
     scope_spans: tuple[_ScopeSpans[S], ...] = ()
     snake: None = field(default=None, name="scope_spans")
@@ -71,7 +70,7 @@ class _ResourceSpans(Struct, Generic[S], rename="camel", gc=False):
     old_snake: None = field(default=None, name="instrumentation_library_spans")
 
 
-class _Request(Struct, Generic[S], rename="camel", gc=False):
+class _Request[S](Struct, rename="camel", gc=False):
     resource_spans: tuple[_ResourceSpans[S], ...] | None = None
     batches: tuple[_ResourceSpans[S], ...] | None = None  # Tempo's name for them
     snake: None = field(default=None, name="resource_spans")
@@ -143,7 +142,7 @@ def decode_plain_requests(records: list[bytes]) -> list[Batch] | None:
                 for of_scope in of_resource.scope_spans or of_resource.instrumentation_library_spans:
                     gathered[resource, of_scope.library or of_scope.scope] += of_scope.spans
         return [_batch(_RESOURCES[resource], scope, spans) for (resource, scope), spans in gathered.items()]
-    except (ValueError, RecursionError, limits.UnreadableError):
+    except ValueError, RecursionError, limits.UnreadableError:
         return None
 
 
@@ -152,7 +151,7 @@ def _batch(resource: Resource, scope: Scope, spans: Sequence[_Span]) -> Batch:
     return Batch(resource, scope, spans, [[each.key for each in span.attributes] for span in spans], _CODEC)
 
 
-def _scopes(of_resource: _ResourceSpans[S]) -> tuple[_ScopeSpans[S], ...]:
+def _scopes[S](of_resource: _ResourceSpans[S]) -> tuple[_ScopeSpans[S], ...]:
     return of_resource.scope_spans or of_resource.instrumentation_library_spans
 
 
@@ -231,7 +230,7 @@ def plain_value(value: Any) -> Any:
                 return [plain_value(each) for each in held.get("values", ())]
             if kind in ("kvlistValue", "kvlist_value"):
                 return plain_attributes(held.get("values", ()))
-        except (ValueError, TypeError, AttributeError, KeyError, OverflowError):
+        except ValueError, TypeError, AttributeError, KeyError, OverflowError:
             return str(held)
         return held
     return None
@@ -251,7 +250,7 @@ def _other(value: _Value) -> Any:
     kind, encoded = ("arrayValue", value.array) if value.mapping is _NOTHING else ("kvlistValue", value.mapping)
     try:
         return plain_value({kind: _parse(encoded)})
-    except (ValueError, RecursionError):  # bytes that are not UTF-8, or a number out of range
+    except ValueError, RecursionError:  # bytes that are not UTF-8, or a number out of range
         return bytes(encoded).decode(errors="replace")
 
 
@@ -275,7 +274,7 @@ class _Codec:
                 Event(each.name or "", plain_attributes(each.attributes or ()))
                 for each in _EVENTS.decode(span.events) or ()
             ]
-        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        except ValueError, TypeError, KeyError, AttributeError, RecursionError:
             return ()
 
     def with_events(self, spans: Sequence[Span], word: bytes) -> Sequence[Span]:

@@ -64,7 +64,7 @@ def _on_disk(head: bytes, stream: IO[bytes]) -> Iterator[str]:
         yield path
 
 
-def _read(database: "DuckDBPyConnection", path: str) -> Iterator[Rows]:
+def _read(database: DuckDBPyConnection, path: str) -> Iterator[Rows]:
     file = {"path": path}
     database.execute("SET enable_external_file_cache = false")  # it would keep every byte that is read
     columns = {name: kind for name, kind, *_ in database.execute(f"FROM {_TABLE} LIMIT 0", file).description}

@@ -12,13 +12,13 @@ ZONELESS_TIMES = frozenset(("timestamp", "timestamp_s", "timestamp_ms", "timesta
 _ID = re.compile(r"(?:^|\.)(?:trace|span|parent|parent_?span)?_?id$", re.IGNORECASE)
 
 
-def row_as_json(columns: Mapping[str, "DuckDBPyType"]) -> str:
+def row_as_json(columns: Mapping[str, DuckDBPyType]) -> str:
     """As bytes. A null column stays, so that all rows have the same keys."""
     cells = (f"{_quoted(name)} := {_plain(_quoted(name), kind, name)}" for name, kind in columns.items())
     return f"encode(to_json(struct_pack({', '.join(cells)})))"
 
 
-def _plain(value: str, kind: "DuckDBPyType", name: str, depth: int = 0) -> str:
+def _plain(value: str, kind: DuckDBPyType, name: str, depth: int = 0) -> str:
     """`value` itself, if JSON can hold it as it is."""
     if kind.id.startswith("timestamp"):
         return f"epoch_ns({value})"  # as text, it would be in this machine's zone

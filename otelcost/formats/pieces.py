@@ -46,7 +46,7 @@ class Log(Struct):
         if len(self.faults) < MOST_FAULTS:
             self.faults.append(fault)
 
-    def add(self, later: "Log") -> None:
+    def add(self, later: Log) -> None:
         """Extend this log with that of the next piece of the same file."""
         for fault in later.faults[: MOST_FAULTS - len(self.faults)]:
             self.faults.append(
@@ -130,7 +130,7 @@ def _decode_console(output: bytes, log: Log) -> Iterator[Batch]:
     for offset, text in console.candidates(output):
         try:
             log.records += read_value(parse(text), found)  # JSON that the program printed is passed over
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             if console.is_damaged_span(text):
                 with suppress(NotATraceError):
                     read_record(text, found)

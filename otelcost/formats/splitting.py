@@ -26,7 +26,7 @@ def split_record(record: bytes) -> Iterator[bytes]:
     for read in (_outline, _values):  # the second is for documents one after another
         try:
             return _split(read(record), 0)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             continue
     return iter((record,))
 

@@ -21,7 +21,7 @@ class BudgetExceeded(Exception):
         self.reason = reason
         self.run = run
 
-    def __reduce__(self) -> tuple[type["BudgetExceeded"], tuple[str]]:
+    def __reduce__(self) -> tuple[type[BudgetExceeded], tuple[str]]:
         return type(self), (self.reason,)  # a run stays in its own process
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from decimal import Decimal
 from types import TracebackType
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from opentelemetry import context, trace
 from opentelemetry.trace import Span, SpanKind, StatusCode
@@ -19,8 +19,6 @@ from otelcost.instrumentation.providers import TRACER
 from otelcost.instrumentation.replies import Reply, as_data
 from otelcost.instrumentation.router import ROUTER
 from otelcost.instrumentation.scope import CURRENT, check_budgets
-
-Response = TypeVar("Response")
 
 _NEVER_SENT = ("ConnectError", "ConnectTimeout", "PoolTimeout", "BudgetExceeded")
 _MOST_CAUSES = 8
@@ -84,7 +82,7 @@ class ModelCall:
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self.__exit__(kind, error, traceback)
 
-    def record(
+    def record[Response](
         self,
         response: Response = None,  # type: ignore[assignment]
         *,

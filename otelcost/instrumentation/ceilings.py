@@ -57,7 +57,7 @@ class Ceilings:
         try:
             kind, size, tokens = _look(span)
             largest, unit_price = self._known[kind]
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             return None
         return tokens * unit_price if size <= largest else None  # a longer context may have a higher rate
 

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from functools import cache, wraps
 from numbers import Real
 from types import TracebackType
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Self, overload
 
 from opentelemetry import trace
 
@@ -19,8 +19,6 @@ from otelcost.instrumentation.budget import BudgetExceeded
 from otelcost.instrumentation.calls import end_span
 from otelcost.instrumentation.faults import contained
 from otelcost.instrumentation.scope import CURRENT, Position, Scope, check_budgets, follow_threads
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 PIPELINE, JUDGE = "pipeline", "judge"
 
@@ -74,7 +72,7 @@ class _Role:
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self.__exit__(kind, error, traceback)
 
-    def __call__(self, function: Function) -> Function:
+    def __call__[Function: Callable[..., Any]](self, function: Function) -> Function:
         def plain(*args: Any, **kwargs: Any) -> Any:
             with copy.copy(self) as role:
                 return role._returned(function(*args, **kwargs))
@@ -211,7 +209,7 @@ class Verdict(_Role):
 
 
 @overload
-def pipeline(function: Function, /) -> Function: ...
+def pipeline[Function: Callable[..., Any]](function: Function, /) -> Function: ...
 @overload
 def pipeline(*, row: Hashable | None = None, cost_center: str | None = None) -> Pipeline: ...
 def pipeline(function: Any = None, /, *, row: Hashable | None = None, cost_center: str | None = None) -> Any:
@@ -223,7 +221,7 @@ def pipeline(function: Any = None, /, *, row: Hashable | None = None, cost_cente
 
 
 @overload
-def judge(name: Function, /) -> Function: ...
+def judge[Function: Callable[..., Any]](name: Function, /) -> Function: ...
 @overload
 def judge(name: str = JUDGE, *, cost_center: str | None = None) -> Verdict: ...
 def judge(name: Any = JUDGE, *, cost_center: str | None = None) -> Any:

@@ -6,7 +6,7 @@ import os
 import urllib.request
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -37,13 +37,11 @@ class RunCosted(Part):
     budget: Budget | None = None
 
 
-Listener = TypeVar("Listener", bound=Callable[[RunCosted], Any])
-
 _listeners: list[Callable[[RunCosted], Any]] = []
 
 
 class _Listeners:
-    def __call__(self, listener: Listener) -> Listener:
+    def __call__[Listener: Callable[[RunCosted], Any]](self, listener: Listener) -> Listener:
         """Call `listener(event)` at the end of every run. Also a decorator."""
         if listener not in _listeners:
             _listeners.append(listener)

@@ -84,7 +84,7 @@ class Position:
         self._trace = trace
 
     @classmethod
-    def here(cls) -> "Position":
+    def here(cls) -> Position:
         scope = CURRENT.get()
         return cls(scope, context.get_current() if scope else None)
 

@@ -29,7 +29,7 @@ class _Sieve:
         return ready
 
 
-def without_usage(chunks: Generator[Any, None, None]) -> Iterator[Any]:
+def without_usage(chunks: Generator[Any]) -> Iterator[Any]:
     sieve = _Sieve()
     with closing(chunks):
         try:
@@ -41,7 +41,7 @@ def without_usage(chunks: Generator[Any, None, None]) -> Iterator[Any]:
         yield from sieve.held
 
 
-async def async_without_usage(chunks: AsyncGenerator[Any, None]) -> AsyncIterator[Any]:
+async def async_without_usage(chunks: AsyncGenerator[Any]) -> AsyncIterator[Any]:
     sieve = _Sieve()
     async with aclosing(chunks):
         try:

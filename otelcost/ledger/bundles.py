@@ -72,7 +72,7 @@ class Columns:
         return folder.name
 
     @cached_property
-    def _database(self) -> "DuckDBPyConnection":
+    def _database(self) -> DuckDBPyConnection:
         return columnar.connect(self._threads, spill_to=self._folder)
 
     @cached_property

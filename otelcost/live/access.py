@@ -23,7 +23,7 @@ class Address(NamedTuple):
     port: int
 
     @classmethod
-    def parse(cls, text: str) -> "Address":
+    def parse(cls, text: str) -> Address:
         """HOST:PORT, or a port alone on loopback."""
         host, _, port = text.strip().rpartition(":")
         if not port.isdecimal() or int(port) > 65535 or "/" in host:

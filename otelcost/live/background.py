@@ -7,11 +7,8 @@ import sys
 import threading
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import suppress
-from typing import TypeVar
 
 from otelcost.core.errors import OtelcostError
-
-T = TypeVar("T")
 
 _NICENESS = 5
 _LENGTH_BYTES = 8
@@ -21,7 +18,7 @@ class BackgroundError(Exception):
     """The process died."""
 
 
-async def in_background(work: Callable[[], Iterator[T]]) -> AsyncGenerator[T, None]:
+async def in_background[T](work: Callable[[], Iterator[T]]) -> AsyncGenerator[T]:
     """What `work` yields. Both must pickle. Its OtelcostError is raised here."""
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", __name__),

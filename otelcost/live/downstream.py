@@ -45,7 +45,7 @@ class Downstream(NamedTuple):
     seconds: float
 
     @classmethod
-    def parse(cls, url: str, headers: list[str], gzip: bool, seconds: float) -> "Downstream":
+    def parse(cls, url: str, headers: list[str], gzip: bool, seconds: float) -> Downstream:
         """Neither the address nor a header is quoted in an error, as they may hold keys."""
         try:
             parts = urlsplit(url)
@@ -196,7 +196,7 @@ def _retry_after(headers: Mapping[str, str]) -> list[float]:
 def _timestamp(http_date: str) -> float | None:
     try:
         date = parsedate_to_datetime(http_date)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
     return date.replace(tzinfo=date.tzinfo or UTC).timestamp()  # one form of HTTP date names no zone
 

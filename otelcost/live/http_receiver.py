@@ -121,7 +121,7 @@ async def _arriving() -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(_BODY_SECONDS):
             yield
-    except (OSError, web.RequestPayloadError):
+    except OSError, web.RequestPayloadError:
         raise RefusedError(Cause.UNAVAILABLE, "the body did not arrive whole: try again") from None
 
 

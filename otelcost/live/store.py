@@ -8,7 +8,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import TypeVar
 
 from otelcost.core.times import SECOND
 from otelcost.ledger import schema
@@ -19,8 +18,6 @@ from otelcost.ledger.losses import LONGEST_WAIT, STRANGERS, Times
 from otelcost.ledger.rows import Row
 from otelcost.ledger.writer import LedgerWriter
 from otelcost.live.refusals import Cause, RefusedError
-
-T = TypeVar("T")
 
 _RETRY_SECONDS = 5
 _UNHEALTHY_SECONDS = 60
@@ -45,7 +42,7 @@ class Store:
         self._waiting: list[tuple[Row, asyncio.Future[int]]] = []
         self._flushing: asyncio.Task[None] | None = None
 
-    async def run(self, work: Callable[..., T], *args: object) -> T:
+    async def run[T](self, work: Callable[..., T], *args: object) -> T:
         """Call a method of `writer` on its thread."""
         return await asyncio.get_running_loop().run_in_executor(self._thread, work, *args)
 

@@ -32,7 +32,7 @@ def as_protobuf(export: exports.Export) -> bytes:
     try:
         document = json.loads(otlp_json.repair(export.body), object_hook=_ids_in_base64)
         request = json_format.ParseDict(document, _REQUESTS[export.signal](), ignore_unknown_fields=True)
-    except (ValueError, TypeError, RecursionError, json_format.Error):  # their messages quote values, and so prompts
+    except ValueError, TypeError, RecursionError, json_format.Error:  # their messages quote values, and so prompts
         raise RefusedError(Cause.UNDECODABLE, "a field is not valid OTLP, so the request cannot be forwarded") from None
     return request.SerializeToString()
 

@@ -23,7 +23,7 @@ class Card(Struct, frozen=True, cache_hash=True):
     surcharges: tuple[Money, ...]
 
     @classmethod
-    def of(cls, prices: Prices) -> "Card":
+    def of(cls, prices: Prices) -> Card:
         each: dict[str, Money] = {}
         for unit in UNITS:
             declared = prices.get(unit.name)
@@ -31,7 +31,7 @@ class Card(Struct, frozen=True, cache_hash=True):
         return cls.at(each, frozenset(UNIT.keys() - prices.keys()))
 
     @classmethod
-    def at(cls, each: Mapping[str, Money], undeclared: frozenset[str] = frozenset()) -> "Card":
+    def at(cls, each: Mapping[str, Money], undeclared: frozenset[str] = frozenset()) -> Card:
         surcharges: dict[str, Money] = {}
         for name, wholes in _WHOLES.items():
             surcharges[name] = each[name] - sum(surcharges[whole] for whole in wholes)

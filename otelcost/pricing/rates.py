@@ -24,9 +24,9 @@ _FOLLOWS = {name: side for name, side in SIDE.items() if name != side}
 class Rate:
     prices: Prices
     long_context: tuple[tuple[int, Prices], ...] = ()  # by ascending threshold
-    tiers: Mapping[str, "Rate"] = field(default_factory=dict)
+    tiers: Mapping[str, Rate] = field(default_factory=dict)
     start: int = 0  # in force from this time, in nanoseconds since 1970
-    windows: tuple["Window", ...] = ()
+    windows: tuple[Window, ...] = ()
     unpriced: str = ""  # why there is no price, in a rate that only keeps a wider name from covering the model
 
 

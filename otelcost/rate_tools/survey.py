@@ -38,7 +38,7 @@ class Use:
     reported: Money = 0
     at_rates: Money = 0
 
-    def add(self, other: "Use") -> None:
+    def add(self, other: Use) -> None:
         self.calls += other.calls
         self.latest = max(self.latest, other.latest)
         self.is_embedding &= other.is_embedding

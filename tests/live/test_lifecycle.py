@@ -32,7 +32,7 @@ def test_kill_9_under_load_loses_nothing_acknowledged_and_counts_nothing_twice(t
             spans = [chat(trace=next(numbers)) for _ in range(10)]
             try:
                 assert server.send(*spans).status == 200
-            except (OSError, http.client.HTTPException):
+            except OSError, http.client.HTTPException:
                 return unanswered.extend(spans)
             acknowledged.extend(spans)
 

@@ -89,7 +89,7 @@ def command(
     context.exit(0 if report.passed else 1)
 
 
-def _check_destinations(plan: "Plan", output: Path | None) -> None:
+def _check_destinations(plan: Plan, output: Path | None) -> None:
     """Before anything is spent on a report that could not be kept."""
     from otelcost.config.settings import config_path
 
@@ -103,7 +103,7 @@ def _check_destinations(plan: "Plan", output: Path | None) -> None:
         raise OtelcostError(f"cannot write {output}: check that its folder exists and is writable")
 
 
-def _run(plan: "Plan") -> "EvalReport":
+def _run(plan: Plan) -> EvalReport:
     from otelcost.evals.evaluation import evaluate
 
     attempts = sum(len(arm.attempts) for arm in plan.arms)
@@ -118,7 +118,7 @@ def _run(plan: "Plan") -> "EvalReport":
         return evaluate(plan, complain, lambda: bar.advance(task))
 
 
-def _leave_resumable(report: "EvalReport", suite: Path, *, is_saved: bool, output: Path | None) -> None:
+def _leave_resumable(report: EvalReport, suite: Path, *, is_saved: bool, output: Path | None) -> None:
     from otelcost.evals.interrupts import INTERRUPTED
 
     if all(target.halted != INTERRUPTED for target in report.targets):
@@ -132,7 +132,7 @@ def _leave_resumable(report: "EvalReport", suite: Path, *, is_saved: bool, outpu
         complain(f"warning: {error}")
 
 
-def _rendered(report: "EvalReport", form: str, output: Path | None) -> str:
+def _rendered(report: EvalReport, form: str, output: Path | None) -> str:
     if form == "json":
         return report.to_json()
     if form == "table":
@@ -148,7 +148,7 @@ def _rendered(report: "EvalReport", form: str, output: Path | None) -> str:
     return junit.render(report) if form == "junit" else markdown.render(report)
 
 
-def _forecast(plan: "Plan", form: str, output: Path | None) -> str:
+def _forecast(plan: Plan, form: str, output: Path | None) -> str:
     from otelcost.evals.forecast import forecast
     from otelcost.evals.reports import markdown, terminal
 

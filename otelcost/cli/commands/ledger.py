@@ -1,8 +1,10 @@
 """`otelcost ledger`."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from textwrap import fill
+from typing import Any
 
 import click
 
@@ -18,7 +20,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 _DEFAULT = "otelcost.db"
 
 
-def _named(command: options.F) -> options.F:
+def _named[F: Callable[..., Any]](command: F) -> F:
     """The ledger, as an argument or as the option that `serve` and `import` have."""
     option = click.option("--ledger", "also", type=_FILE, default=_DEFAULT, hidden=True)
     return click.argument("ledger", type=_FILE, required=False)(option(command))

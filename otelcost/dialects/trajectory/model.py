@@ -26,9 +26,9 @@ class Node(Struct, eq=False):
     attributes: Attributes
     scope: str
     is_tool: bool
-    parent: "Node | None" = None
+    parent: Node | None = None
 
-    def ancestors(self) -> Iterator["Node"]:
+    def ancestors(self) -> Iterator[Node]:
         node = self.parent
         while node:
             yield node

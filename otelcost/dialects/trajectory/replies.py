@@ -248,7 +248,7 @@ def python_literal(text: Any) -> Any:
         return msgspec.json.decode(
             msgspec.json.encode(_value(ast.parse(_ENUM.sub(_its_value, text), mode="eval").body))
         )
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+    except ValueError, SyntaxError, TypeError, RecursionError, MemoryError:
         return None
 
 

@@ -26,5 +26,5 @@ def render(report: EvalReport) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def render_forecast(forecast: "Forecast") -> str:
+def render_forecast(forecast: Forecast) -> str:
     return f"{table(wording.forecast_grid(forecast))}\n\n{bullets(wording.forecast_lines(forecast))}\n"

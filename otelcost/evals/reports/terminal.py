@@ -34,7 +34,7 @@ def render(report: EvalReport, width: int = 80, colour: bool = False) -> str:
     return "".join(_cases(report, colour)) + terminal.to_text(parts, width, colour) + last + "\n"
 
 
-def render_forecast(forecast: "Forecast", width: int = 80, colour: bool = False) -> str:
+def render_forecast(forecast: Forecast, width: int = 80, colour: bool = False) -> str:
     lines = map(terminal.text, wording.forecast_lines(forecast))
     return terminal.to_text([terminal.table(wording.forecast_grid(forecast)), "", *lines], width, colour)
 

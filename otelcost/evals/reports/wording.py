@@ -90,7 +90,7 @@ def matrix_grid(report: EvalReport) -> Grid:
     return Grid(["target", "passed", "pass rate", "cost", "cost per pass"], {0}, rows)
 
 
-def forecast_grid(forecast: "Forecast") -> Grid:
+def forecast_grid(forecast: Forecast) -> Grid:
     rows = [
         [
             target.name,
@@ -104,7 +104,7 @@ def forecast_grid(forecast: "Forecast") -> Grid:
     return Grid(["target", "calls to", "requests", "recorded", "paid", "forecast"], {0, 1}, rows)
 
 
-def forecast_lines(forecast: "Forecast") -> list[str]:
+def forecast_lines(forecast: Forecast) -> list[str]:
     lines = list(forecast.notes)
     for target in forecast.targets:
         size = f"{count(target.cases, 'case')} x {count(target.trials, 'trial')}, {count(target.attempts, 'attempt')}"

@@ -45,7 +45,7 @@ class JsonSchema(TextScorer):
 
         try:
             value = msgspec.json.decode(output)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return self.verdict(f"the answer is not JSON: {quoted(output)}")
         try:
             fault = best_match(self._validator.iter_errors(value))

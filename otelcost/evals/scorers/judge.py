@@ -53,7 +53,7 @@ def _verdict(said: str) -> tuple[float, str]:
     for start in [at for at, mark in enumerate(said) if mark == "{"][:_MOST_BRACES]:
         try:
             found, _ = json.JSONDecoder().raw_decode(said, start)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             continue
         if type(score := found.get("score")) in (int, float) and 0 <= score <= 1:
             return float(score), as_text(found.get("reason") or "").encode(errors="replace").decode()

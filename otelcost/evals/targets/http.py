@@ -97,7 +97,7 @@ class Http(Target, Remote):
             for part in self.response_path.split("/")[1:]:
                 is_index = isinstance(value, list) and re.fullmatch(r"\d+", part)
                 value = value[int(part) if is_index else part.replace("~1", "/").replace("~0", "~")]
-        except (ValueError, LookupError, TypeError, RecursionError):
+        except ValueError, LookupError, TypeError, RecursionError:
             raise AttemptError(f"the reply has nothing at {self.response_path}: {quoted(said)}") from None
         return as_text(value)
 

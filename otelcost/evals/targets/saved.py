@@ -27,7 +27,7 @@ class Saved(Target):
     needs: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
-    def load(cls, path: Path, cases: list[Case]) -> "Saved":
+    def load(cls, path: Path, cases: list[Case]) -> Saved:
         ids = {case.id for case in cases}
         seen: dict[str, Any] = {}
         for number, given in json_lines(path):

@@ -29,7 +29,7 @@ class Digest(Struct):
     def step(self) -> int:
         return next((step for step in _STEPS if self.last - self.first < (MOST_COLUMNS - 1) * step), DAY)
 
-    def add(self, other: "Digest") -> None:
+    def add(self, other: Digest) -> None:
         """`other` is left as it was, so it can be kept and added again."""
         self.tally.add(other.tally)
         for key, split in other.splits.items():
