@@ -1,4 +1,7 @@
-"""An LLM bill from OpenTelemetry traces. Names are loaded on first use, so importing this is cheap."""
+"""An LLM bill from OpenTelemetry traces. Names are loaded on first use, so importing this is cheap.
+
+PYTEST_DONT_REWRITE
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -10,9 +13,10 @@ if TYPE_CHECKING:
     from otelcost.core.errors import OtelcostError as OtelcostError
     from otelcost.export import Calls as Calls
     from otelcost.export import calls as calls
+    from otelcost.instrumentation.activation import instrument as instrument
+    from otelcost.instrumentation.activation import uninstrument as uninstrument
     from otelcost.instrumentation.budget import BudgetExceeded as BudgetExceeded
     from otelcost.instrumentation.calls import call as call
-    from otelcost.instrumentation.clients import instrument as instrument
     from otelcost.instrumentation.meter import CostProcessor as CostProcessor
     from otelcost.instrumentation.roles import judge as judge
     from otelcost.instrumentation.roles import pipeline as pipeline
@@ -32,7 +36,8 @@ _HOMES = {
     "Report": "reports.model",
     "BudgetExceeded": "instrumentation.budget",
     "call": "instrumentation.calls",
-    "instrument": "instrumentation.clients",
+    "instrument": "instrumentation.activation",
+    "uninstrument": "instrumentation.activation",
     "CostProcessor": "instrumentation.meter",
     "judge": "instrumentation.roles",
     "pipeline": "instrumentation.roles",

@@ -12,6 +12,7 @@ _INTERRUPTION = re.compile(  # for lower-case text, which is several times faste
     r"""time[ds]?[ _-]?out | deadline | cancel | abort | interrupt | generatorexit | terminated | premature
       | remoteprotocol | readerror | chunkedencoding | incomplete[ _-]?(?:read|chunk) | reset[ ]by[ ]peer
       | econnreset | connectionreset | broken[ ]?pipe | peer[ ]closed | disconnected | hang[ ]up
+      | connectionclosed | connection[ ]was[ ]closed | responsestreaming
       | transferencoding | streaming[ ]response.{0,20}connection[ ]error""",
     re.VERBOSE,
 )

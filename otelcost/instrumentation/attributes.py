@@ -1,5 +1,6 @@
 """The attributes that we write. Where the dialects read one, this is their preferred spelling."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -35,6 +36,10 @@ def is_model_call(attributes: Mapping[str, Any] | None) -> bool:
     if attributes is None:
         return False
     return attributes.get(OPERATION) in _MODEL_OPERATIONS or attributes.get("openinference.span.kind") == "LLM"
+
+
+def records_content() -> bool:
+    return os.environ.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "").upper().startswith("SPAN_")
 
 
 def counts(metered: Metered) -> dict[str, Any]:

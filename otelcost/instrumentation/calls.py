@@ -20,7 +20,7 @@ from otelcost.instrumentation.replies import Reply, as_data
 from otelcost.instrumentation.router import ROUTER
 from otelcost.instrumentation.scope import CURRENT, check_budgets
 
-_NEVER_SENT = ("ConnectError", "ConnectTimeout", "PoolTimeout", "BudgetExceeded")
+_NEVER_SENT = ("ConnectError", "ConnectTimeout", "PoolTimeout", "BudgetExceeded", "ConnectTimeoutError")
 _MOST_CAUSES = 8
 _UNRECORDED = Problem("the tracer provider", "a call is missing, since the tracer provider did not record its span")
 
@@ -30,8 +30,8 @@ def start_call(provider: str, model: str, operation: str, more: Mapping[str, Any
     known = {attributes.OPERATION: operation, attributes.PROVIDER: provider, attributes.REQUEST_MODEL: model}
     known = {name: value for name, value in known.items() if value}
     span = TRACER.start_span(f"{operation} {model}".strip(), kind=SpanKind.CLIENT, attributes={**known, **(more or {})})
-    if (scope := CURRENT.get()) and not ROUTER.sees(span):
-        for run in scope.runs:
+    if not ROUTER.sees(span):
+        for run in CURRENT.runs():
             run.lose(_UNRECORDED)
     return span
 

@@ -5,7 +5,6 @@ import re
 import sys
 import time
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 from opentelemetry import trace
@@ -16,12 +15,11 @@ from otelcost.instrumentation import attributes, providers
 from otelcost.instrumentation.budget import BudgetExceeded
 from otelcost.instrumentation.calls import end_span, may_be_billed, start_call
 from otelcost.instrumentation.faults import contained, log_fault
+from otelcost.instrumentation.patches import Method
 from otelcost.instrumentation.replies import Reply
 from otelcost.instrumentation.router import REPLY, ROUTER
 from otelcost.instrumentation.scope import AWAITED, CURRENT, check_budgets
 from otelcost.instrumentation.usage_chunks import ask_for_usage
-
-Method = Callable[..., Any]
 
 _PAID = (
     (re.compile(r"(?:/chat/completions|/responses(?:/compact)?|^/v1/messages)$"), "chat"),
@@ -138,8 +136,7 @@ def _is_ours_to_use(span: trace.Span, library: str) -> bool:
     if span.end_time or ((reply := getattr(span, REPLY, None)) and reply.span is span):
         return False
     # In a run, a span on some provider that we have not joined would escape the budget.
-    scope = CURRENT.get()
-    return not scope or not scope.runs or ROUTER.sees(span)
+    return not CURRENT.runs() or ROUTER.sees(span)
 
 
 def _end_on_close(response: Any, span: trace.Span) -> None:
@@ -188,7 +185,8 @@ def before_sending(library: str, options: Any) -> None:
 
 
 def _operation(options: Any) -> str:
-    return _OPERATIONS[str(options.url)] if options.method == "post" else ""
+    operation = _OPERATIONS[str(options.url)] if options.method == "post" else ""
+    return operation if operation and CURRENT.sees_a_call() else ""
 
 
 def reply_to(response: Any) -> Reply | None:

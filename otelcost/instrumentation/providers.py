@@ -10,24 +10,24 @@ from importlib import import_module
 from typing import Any
 from weakref import WeakSet
 
-from opentelemetry import logs, trace
+from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.sdk.logs import LoggerProvider
-from opentelemetry.sdk.logs.export import BatchLogRecordProcessor, ConsoleLogRecordExporter
 from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
-from opentelemetry.sdk.trace.sampling import Decision, Sampler, SamplingResult
+from opentelemetry.sdk.trace.sampling import Decision, SamplingResult
 
 from otelcost.core.version import VERSION
-from otelcost.instrumentation.attributes import is_model_call
-from otelcost.instrumentation.faults import contained
+from otelcost.instrumentation import log_api
+from otelcost.instrumentation.attributes import is_model_call, records_content
+from otelcost.instrumentation.faults import contained, log
+from otelcost.instrumentation.patches import Hooks, Method, Patches
 from otelcost.instrumentation.router import ROUTER
 from otelcost.instrumentation.scope import CURRENT, check_budgets
 
-_EXPORTERS = {
+_EXPORTERS: dict[str, tuple[str, str, Method]] = {
     "TRACES": ("trace_exporter", "OTLPSpanExporter", ConsoleSpanExporter),
-    "LOGS": ("log_exporter", "OTLPLogExporter", ConsoleLogRecordExporter),
+    "LOGS": (log_api.EXPORTER_MODULE, "OTLPLogExporter", lambda: log_api.sdk(".export").ConsoleLogRecordExporter()),
 }
 _DROP = Decision.DROP
 
@@ -36,39 +36,59 @@ _joined: WeakSet[TracerProvider] = WeakSet()
 _chosen: dict[str, Any] = {}  # the providers that were passed to instrument()
 
 
-class _RecordInRuns(Sampler):
+_random = random.Random()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_random.seed)
+
+
+def _recording_in_runs(should_sample: Method) -> Method:
     """Within a run, a span that the application drops is recorded for the bill, and still not exported."""
 
-    def __init__(self, sampler: Sampler) -> None:
-        self._sampler = sampler
-
-    def should_sample(self, *args: Any, **kwargs: Any) -> SamplingResult:
-        result = self._sampler.should_sample(*args, **kwargs)
-        if result.decision is _DROP and (scope := CURRENT.get()) and scope.runs:
+    def sample(*args: Any, **kwargs: Any) -> Any:
+        result = should_sample(*args, **kwargs)
+        if result.decision is _DROP and CURRENT.runs():
             return SamplingResult(Decision.RECORD_ONLY, result.attributes, result.trace_state)
         return result
 
-    def get_description(self) -> str:
-        return self._sampler.get_description()
+    return sample
 
 
-class _UnseededIds(RandomIdGenerator):
+def _unseeded(bits: int) -> Method:
     """The SDK draws ids from `random`, so an eval that seeds it for each row would repeat them and lose calls."""
-
-    _random = random.Random()
-
-    def generate_span_id(self) -> int:
-        return self._random.getrandbits(64) or 1
-
-    def generate_trace_id(self) -> int:
-        return self._random.getrandbits(128) or 1
+    return lambda generate: lambda: (_random.getrandbits(bits) or 1) if CURRENT.is_watched() else generate()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_UnseededIds._random.seed)
+def _follow(provider: TracerProvider, patches: Patches) -> None:
+    """Its tracers share these two objects with it."""
+    with contained("follow this version of opentelemetry-sdk", vital=True):
+        if not hasattr(SpanProcessor, "_on_ending"):
+            raise AttributeError("SpanProcessor has no attribute '_on_ending'")
+        if "should_sample" not in vars(provider.sampler):  # providers may share a sampler too
+            patches.wrap(provider.sampler, "should_sample", _recording_in_runs)
+        if type(provider.id_generator) is RandomIdGenerator:
+            patches.wrap(provider.id_generator, "generate_span_id", _unseeded(64))
+            patches.wrap(provider.id_generator, "generate_trace_id", _unseeded(128))
 
 
-def choose(tracer_provider: trace.TracerProvider | None, logger_provider: logs.LoggerProvider | None) -> None:
+def _install(patches: Patches) -> None:
+    with _lock:
+        for provider in list(_joined):
+            _follow(provider, patches)
+
+
+SAMPLING = Hooks(_install)
+
+
+def forget_the_choice() -> None:
+    _chosen.clear()
+
+
+def warn_if_content_is_wanted(library: str) -> None:
+    if records_content():
+        log.warning("otelcost records prompts only through the official instrumentation: install otelcost[%s]", library)
+
+
+def choose(tracer_provider: trace.TracerProvider | None, logger_provider: log_api.LoggerProvider | None) -> None:
     given = {"TRACES": tracer_provider, "LOGS": logger_provider}
     _chosen.update({signal: provider for signal, provider in given.items() if provider})
 
@@ -95,15 +115,8 @@ def _join(provider: Any) -> bool:
             return True
         provider.add_span_processor(ROUTER)
         _joined.add(provider)
-        with contained("follow this version of opentelemetry-sdk", vital=True):
-            if not hasattr(SpanProcessor, "_on_ending"):
-                raise AttributeError("SpanProcessor has no attribute '_on_ending'")
-            # Each tracer has its own reference to these, and the SDK offers no way to change them.
-            holders: list[Any] = [provider, *provider._tracers.values()]
-            for holder in holders:
-                holder.sampler = _RecordInRuns(holder.sampler)
-                if type(holder.id_generator) is RandomIdGenerator:
-                    holder.id_generator = _UnseededIds()
+        if SAMPLING.patches:
+            _follow(provider, SAMPLING.patches)
     return True
 
 
@@ -118,10 +131,10 @@ def _private_tracer_provider() -> TracerProvider:
 
 
 @cache
-def _private_logger_provider() -> LoggerProvider:
-    provider = LoggerProvider()
+def _private_logger_provider() -> Any:
+    provider = log_api.sdk().LoggerProvider()
     for exporter in _exporters("LOGS"):
-        provider.add_log_record_processor(BatchLogRecordProcessor(exporter))
+        provider.add_log_record_processor(log_api.sdk(".export").BatchLogRecordProcessor(exporter))
     return provider
 
 
@@ -170,14 +183,14 @@ class _Tracer(trace.Tracer):
         return bound[2]
 
 
-class _Logger(logs.Logger):
+class _Logger(log_api.Logger):
     def __init__(self, name: str, *scope: Any, **options: Any) -> None:
         self._scope: Any = (name, *scope)
         self._options = options
 
     def emit(self, *args: Any, **kwargs: Any) -> None:
         with contained("emit an event"):
-            provider = _chosen.get("LOGS") or logs.get_logger_provider()
+            provider = _chosen.get("LOGS") or log_api.get_logger_provider()
             if type(provider).__name__ == "ProxyLoggerProvider":  # the API does not export this class
                 with _lock:
                     provider = _private_logger_provider()
@@ -187,14 +200,27 @@ class _Logger(logs.Logger):
         return True
 
 
-class JoinedProvider(trace.TracerProvider, logs.LoggerProvider):
+class _OfficialTracer(_Tracer):
+    """Its instrumentation wraps the clients of every thread, also of those that are outside the run."""
+
+    def _tracer(self, span: Mapping[str, Any]) -> trace.Tracer:
+        return super()._tracer(span) if CURRENT.is_watched() else trace.NoOpTracer()
+
+
+class _OfficialLogger(_Logger):
+    def emit(self, *args: Any, **kwargs: Any) -> None:
+        if CURRENT.is_watched():
+            super().emit(*args, **kwargs)
+
+
+class JoinedProvider(trace.TracerProvider, log_api.LoggerProvider):
     """What the official instrumentations are given: it finds the real provider when a span or event is made."""
 
     def get_tracer(self, *scope: Any, **options: Any) -> trace.Tracer:
-        return _Tracer(*scope, **options)
+        return _OfficialTracer(*scope, **options)
 
-    def get_logger(self, *scope: Any, **options: Any) -> logs.Logger:
-        return _Logger(*scope, **options)
+    def get_logger(self, *scope: Any, **options: Any) -> log_api.Logger:
+        return _OfficialLogger(*scope, **options)
 
 
 TRACER = _Tracer("otelcost", VERSION)

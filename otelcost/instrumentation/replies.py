@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 from collections.abc import Mapping
 from enum import Enum
 from typing import Any
@@ -28,7 +27,6 @@ _ORDINARY = frozenset(
 )
 _ORDINARY_DETAILS = frozenset(("cached_tokens", "cache_write_tokens", "audio_tokens", "text_tokens", "image_tokens"))
 _MOST_DEPTH = 8
-_CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _ERROR = StatusCode.ERROR
 
 
@@ -51,8 +49,7 @@ class Reply:
         self.alone = alone
         self._provider = provider
         self._witness = witness
-        scope = CURRENT.get()
-        self._repeats = scope.runs[0].response_ids if scope and scope.runs else None
+        self._runs = CURRENT.runs()
         if span.is_recording():
             setattr(span, REPLY, self)
 
@@ -66,7 +63,7 @@ class Reply:
                 span.set_attributes({attributes.OUTPUT: 0, names.ERROR_TYPE: error})
         response_id = span.attributes.get(attributes.RESPONSE_ID)
         if response_id and isinstance(response_id, str):
-            self._id = self._id or repeats.number(response_id, self._witness, self._repeats)
+            self._id = self._id or repeats.number(response_id, self._witness, self._runs)
             if self._id != response_id and self._id.startswith(response_id):
                 span.set_attribute(attributes.RESPONSE_ID, self._id)
 
@@ -77,7 +74,7 @@ class Reply:
         words = [attributes.INTERRUPTED] if self.may_be_billed and not self.is_counted else []
         message = span.status.description
         # An error's message may quote the prompt, the answer or the key.
-        if message and message not in words and os.environ.get(_CAPTURE, "").upper().startswith("SPAN_"):
+        if message and message not in words and attributes.records_content():
             words.append(message)
         span._status = Status(_ERROR, ": ".join(words) or None)  # set_status never replaces a message
 
@@ -141,7 +138,9 @@ def _is_ordinary(usage: Any) -> bool:
 
 
 def _goes_on(data: dict[str, Any]) -> bool:
-    """Some servers put running counts in every chunk of a chat stream."""
+    """Gemini, and some other servers, put running counts in every chunk of a stream."""
+    if isinstance(candidates := data.get("candidates"), list):
+        return any(isinstance(each, dict) and not each.get("finishReason") for each in candidates)
     choices = data.get("choices")
     return isinstance(choices, list) and any(
         isinstance(each, dict) and "delta" in each and not each.get("finish_reason") for each in choices

@@ -18,7 +18,8 @@ from otelcost.instrumentation import attributes, providers
 from otelcost.instrumentation.budget import BudgetExceeded
 from otelcost.instrumentation.calls import end_span
 from otelcost.instrumentation.faults import contained
-from otelcost.instrumentation.scope import CURRENT, Position, Scope, check_budgets, follow_threads
+from otelcost.instrumentation.scope import CURRENT, HELD, Position, Scope, check_budgets
+from otelcost.instrumentation.threads import THREADS
 
 PIPELINE, JUDGE = "pipeline", "judge"
 
@@ -28,10 +29,13 @@ _ANSWERED: ContextVar[Scope | None] = ContextVar("otelcost.answered", default=No
 
 @cache
 def _cost_center_without_run() -> str:
-    follow_threads()
     with contained("read the config"):
         return load_config().cost_center_of("default")
     return RunSettings().cost_center_of("default")
+
+
+def _held() -> object:
+    return HELD.get() or THREADS.hold()
 
 
 class _Role:
@@ -49,8 +53,8 @@ class _Role:
             with contained("join the tracer provider"):
                 providers.join()
         cost_center = self._cost_center or (outer.cost_center if outer else _cost_center_without_run())
-        self._scope = Scope(outer.runs if outer else (), cost_center, self._name)
-        return Position(self._scope, None)
+        self._scope = Scope(outer.runs if outer else (), cost_center, self._name, outer.labels if outer else None)
+        return Position(self._scope, None, _held())
 
     def _end(self, error: BaseException | None) -> None:
         raise NotImplementedError
@@ -168,7 +172,7 @@ class Verdict(_Role):
         )
         answered = self._outer if self._outer and self._outer.role == PIPELINE else _ANSWERED.get()
         self._evaluated = answered.last_span if answered and answered.runs == self._scope.runs else None
-        return Position(self._scope, trace.set_span_in_context(self.span))
+        return Position(self._scope, trace.set_span_in_context(self.span), _held())
 
     def score(
         self,

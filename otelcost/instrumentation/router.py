@@ -9,7 +9,7 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
 from otelcost.instrumentation import attributes, repeats
-from otelcost.instrumentation.scope import AWAITED, CURRENT, Payer, Scope
+from otelcost.instrumentation.scope import AWAITED, CURRENT, HELD, Payer, Scope
 
 REPLY = "_otelcost_reply"  # the Python attribute that leads from a span, or an HTTP response, to its Reply
 
@@ -18,6 +18,7 @@ class Open(Struct):
     span: Span
     scope: Scope
     thread: int
+    held: object
 
 
 class Router(SpanProcessor):
@@ -35,15 +36,18 @@ class Router(SpanProcessor):
             if not parent:
                 return
             scope = parent.scope
-        self._open[id(span.context)] = Open(span, scope, threading.get_ident())
+        self._open[id(span.context)] = Open(span, scope, threading.get_ident(), HELD.get())
         for name, value in scope.labels.items():
             span.set_attribute(name, value)
+        for run in scope.runs:
+            run.begin(span)
 
     def _on_ending(self, span: Span) -> None:
         if reply := getattr(span, REPLY, None):
             setattr(span, REPLY, None)
             reply.amend(span)
-        elif repeats.LATEST:  # another instrumentation's copy must keep the id of its call
+        elif repeats.LATEST and (CURRENT.is_instrumented or id(span.context) in self._open):
+            # Another instrumentation's copy must keep the id of its call.
             response_id = (span.attributes or {}).get(attributes.RESPONSE_ID)
             if isinstance(response_id, str) and (numbered := repeats.LATEST.get(response_id)):
                 span.set_attribute(attributes.RESPONSE_ID, numbered)
@@ -58,6 +62,10 @@ class Router(SpanProcessor):
             run.take(span)
         # Only now, so that no other thread finds the call neither in flight nor counted.
         del self._open[id(context)]
+
+    def forget(self) -> None:
+        """In a fork, whose open spans are its parent's."""
+        self._open.clear()
 
     def sees(self, span: trace.Span) -> bool:
         return id(span.get_span_context()) in self._open

@@ -1,11 +1,8 @@
-"""Which runs and role the running code belongs to, and how that follows it into other threads."""
+"""Which runs and role the running code belongs to."""
 
 import threading
-from collections.abc import Callable, Hashable
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import ContextVar, copy_context
-from functools import cache, partial, wraps
-from multiprocessing.pool import Pool, ThreadPool
+from collections.abc import Callable, Hashable, Mapping
+from contextvars import ContextVar
 from typing import Any, Protocol
 
 from opentelemetry import context
@@ -15,19 +12,22 @@ from opentelemetry.trace import SpanContext
 from otelcost.core.errors import Problem
 from otelcost.dialects import names
 from otelcost.instrumentation.faults import log
-from otelcost.instrumentation.repeats import Counters
+from otelcost.instrumentation.news import Address
 
 
 class Payer(Protocol):
-    """A run, as the code inside it uses it."""
+    """A run, as the code inside it uses it. It may be in another process."""
 
     dataset: str
-    response_ids: Counters
+    refusals: int
 
     def check(self) -> None: ...
+    def begin(self, span: ReadableSpan) -> None: ...
     def take(self, span: ReadableSpan) -> None: ...
     def lose(self, problem: Problem) -> None: ...
     def count(self, row: Hashable | None) -> None: ...
+    def times_seen(self, key: str, here: int) -> int: ...
+    def address(self) -> Address | None: ...
 
 
 class Request(Protocol):
@@ -42,15 +42,42 @@ class Request(Protocol):
 class Scope:
     __slots__ = ("cost_center", "labels", "last_span", "role", "runs")
 
-    def __init__(self, runs: tuple[Payer, ...], cost_center: str, role: str = "") -> None:
+    def __init__(
+        self, runs: tuple[Payer, ...], cost_center: str, role: str = "", labels: Mapping[str, str] | None = None
+    ) -> None:
         self.runs = runs  # outermost first: a call counts against them all
         self.cost_center = cost_center
         self.role = role
-        self.labels = {names.COST_CENTER: cost_center, names.ROLE: role} if role else {names.COST_CENTER: cost_center}
+        self.labels = {**(labels or {}), names.COST_CENTER: cost_center, **({names.ROLE: role} if role else {})}
         self.last_span: SpanContext | None = None  # the latest to end, which in a pipeline holds the answer
 
 
-CURRENT: ContextVar[Scope | None] = ContextVar("otelcost.scope", default=None)
+class _Current:
+    def __init__(self) -> None:
+        self.own: ContextVar[Scope | None] = ContextVar("otelcost.scope", default=None)
+        self.of_the_process: Scope | None = None  # for code that has none of its own
+        self.is_instrumented = False
+
+    def get(self) -> Scope | None:
+        return self.own.get() or self.of_the_process
+
+    def runs(self) -> tuple[Payer, ...]:
+        scope = self.own.get() or self.of_the_process
+        return scope.runs if scope else ()
+
+    def is_watched(self) -> bool:
+        """Where this is false, the program must behave as if otelcost were not there."""
+        return self.is_instrumented or bool(self.runs())
+
+    def sees_a_call(self) -> bool:
+        """`is_watched`, for a paid request that is about to leave."""
+        if not (is_watched := self.is_watched()) and ENTERED:
+            _warn_of_outsider()
+        return is_watched
+
+
+CURRENT = _Current()
+HELD: ContextVar[object] = ContextVar("otelcost.held", default=None)  # the hooks that the current scope needs
 AWAITED: ContextVar[Request | None] = ContextVar("otelcost.exchange", default=None)
 ENTERED: dict[Payer, int] = {}  # the runs whose block is open, each with its thread
 
@@ -79,26 +106,31 @@ def _warn_of_outsider() -> None:
 class Position:
     """A scope together with its place in a trace, to be taken up in another thread or after a yield."""
 
-    def __init__(self, scope: Scope | None, trace: context.Context | None) -> None:
+    def __init__(self, scope: Scope | None, trace: context.Context | None = None, held: object = None) -> None:
         self._scope = scope
         self._trace = trace
+        self._held = held
 
     @classmethod
     def here(cls) -> Position:
-        scope = CURRENT.get()
-        return cls(scope, context.get_current() if scope else None)
+        scope = CURRENT.own.get()
+        return cls(scope, context.get_current() if scope else None, HELD.get())
 
     def enter(self) -> Callable[[], None]:
         """Returns the function that leaves again."""
         # Not ContextVar.reset, which refuses when an async generator is closed from another task.
-        before = CURRENT.get()
-        CURRENT.set(self._scope)
+        before, held = CURRENT.own.get(), HELD.get()
+        CURRENT.own.set(self._scope)
+        HELD.set(self._held)
         token = None if self._trace is None else context.attach(self._trace)
 
         def leave() -> None:
+            nonlocal held
             if token:
                 context.detach(token)
-            CURRENT.set(before)
+            CURRENT.own.set(before)
+            HELD.set(held)
+            held = None  # the caller may keep this function
 
         return leave
 
@@ -110,39 +142,4 @@ class Position:
             leave()
 
 
-@cache
-def follow_threads() -> None:
-    """Python starts a thread with an empty context, so its calls would escape the budget.
-
-    The official threading instrumentation would also re-parent every span of the application, and
-    does not cover ThreadPool. Outside a scope, these leave the trace context alone.
-    """
-    start = threading.Thread.start
-    submit: Callable[..., Any] = ThreadPoolExecutor.submit
-
-    @wraps(start)
-    def start_here(thread: threading.Thread) -> None:
-        if CURRENT.get():
-            thread.run = partial(Position.here().call, thread.run)  # type: ignore[method-assign]
-        start(thread)
-
-    # A worker outlives the scope that started it, so each task brings its own, even an empty one.
-    @wraps(submit)
-    def submit_here(pool: ThreadPoolExecutor, task: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        here = Position.here()
-        if AWAITED.get():  # the SDK's concurrent span processor starts spans in a pool
-            task = partial(copy_context().run, task)
-        return Position(None, None).call(submit, pool, partial(here.call, task), *args, **kwargs)
-
-    threading.Thread.start = start_here  # type: ignore[method-assign, assignment]
-    ThreadPoolExecutor.submit = submit_here  # type: ignore[method-assign, assignment]
-    for name in ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered"):
-        setattr(ThreadPool, name, _bringing_scope(getattr(Pool, name)))
-
-
-def _bringing_scope(method: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(method)
-    def dispatch(pool: ThreadPool, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        return method(pool, partial(Position.here().call, func), *args, **kwargs)
-
-    return dispatch
+NOWHERE = Position(None)

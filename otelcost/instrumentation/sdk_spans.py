@@ -23,7 +23,8 @@ from otelcost.core.spans import (
     Span,
     Status,
 )
-from otelcost.instrumentation.attributes import INTERRUPTED
+from otelcost.instrumentation.attributes import INTERRUPTED, STREAM
+from otelcost.instrumentation.news import OpenCall
 
 _UNFINISHED = Status(STATUS_ERROR, f"{INTERRUPTED}: still in flight when the run ended")
 _UNSET = StatusCode.UNSET
@@ -101,6 +102,13 @@ def as_it_stands(span: ReadableSpan) -> Batch:
     if not (ours := batch.spans[0]).end:
         ours.end, ours.status = time.time_ns(), _UNFINISHED
     return batch
+
+
+def open_call(span: ReadableSpan) -> tuple[str, OpenCall]:
+    """With its span's id."""
+    assert span.context
+    scope = getattr(span.instrumentation_scope, "name", "")
+    return f"{span.context.span_id:016x}", OpenCall(scope, span.start_time or 0, STREAM in (span.attributes or ()))
 
 
 def _learn(

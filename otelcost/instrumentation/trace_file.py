@@ -58,9 +58,13 @@ class TraceFile:
                 taken.append(self._waiting.popleft())
             batches = [each for each in taken if isinstance(each, Batch)]
             if batches := batches + as_batches(each for each in taken if not isinstance(each, Batch)):
-                line = msgspec.json.encode(_request(batches)) + b"\n"
+                line = as_json(batches) + b"\n"
                 with self.path.open("ab") as file:
                     file.write(line)
+
+
+def as_json(batches: list[Batch]) -> bytes:
+    return msgspec.json.encode(_request(batches))
 
 
 def _request(batches: list[Batch]) -> dict[str, Any]:

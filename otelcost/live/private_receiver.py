@@ -1,12 +1,16 @@
-"""A receiver for the spans of one child process."""
+"""A receiver for the spans of child processes."""
 
 import asyncio
 import os
+import socket
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from typing import Any, Self
+
+from aiohttp import web
 
 from otelcost.core.errors import Problem
 from otelcost.core.spans import Batch
@@ -29,10 +33,19 @@ class PrivateReceiver:
     `on_batches` is called on another thread, for one request at a time, and before the request is
     acknowledged: when a child has flushed its spans and exited, they have all been seen. Logs and
     metrics give only their usage. `problems` lists spans that were sent and could not be taken.
+
+    `listening` is a socket to use in place of a free port. Each of `answers` takes what is PUT to its name.
     """
 
-    def __init__(self, on_batches: Callable[[list[Batch]], object]) -> None:
+    def __init__(
+        self,
+        on_batches: Callable[[list[Batch]], object] | None,
+        listening: socket.socket | None = None,
+        answers: Mapping[str, Callable[[bytes], bytes]] | None = None,
+    ) -> None:
         self._on_batches = on_batches
+        self._listening = listening
+        self._routes = [web.put(f"/{name}", partial(_answer, each)) for name, each in (answers or {}).items()]
         self._problems: dict[str, None] = {}
         self._intake = Intake(self._accept, self._on_refusal)
         self._reader = ThreadPoolExecutor(1, "otelcost-read")
@@ -89,8 +102,8 @@ class PrivateReceiver:
 
     async def _start(self) -> None:
         self._starting_grpc = asyncio.Lock()
-        self._http = await self._stack.enter_async_context(http_receiver(self._intake, _ANY_PORT))
-        self._door = await asyncio.start_server(self._connect, *_ANY_PORT)
+        self._http = await self._stack.enter_async_context(http_receiver(self._intake, _ANY_PORT, self._routes))
+        self._door = await asyncio.start_server(self._connect, sock=self._listening or socket.create_server(_ANY_PORT))
         self.endpoint = f"http://{LOOPBACK}:{self._door.sockets[0].getsockname()[1]}"
 
     async def _stop(self) -> None:
@@ -129,6 +142,8 @@ class PrivateReceiver:
         return await self._loop.run_in_executor(self._reader, self._deliver, export)
 
     def _deliver(self, export: Export) -> Receipt:
+        if not self._on_batches:
+            raise RefusedError(Cause.FORBIDDEN, "this port takes no exports")
         batches, receipt = exports.decode(export)
         if receipt.rejected:
             self._note(receipt.message)
@@ -146,6 +161,10 @@ class PrivateReceiver:
     def _note(self, message: str) -> None:
         if len(self._problems) < _MOST_PROBLEMS:
             self._problems[message] = None
+
+
+async def _answer(answer: Callable[[bytes], bytes], request: web.Request) -> web.Response:
+    return web.Response(body=answer(await request.content.read()))
 
 
 async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

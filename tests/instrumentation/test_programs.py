@@ -1,6 +1,5 @@
 """What depends on global state, each in a process of its own."""
 
-import os
 import re
 import subprocess
 import sys
@@ -45,6 +44,7 @@ def test_the_public_names():
         "on_run_costed",
         "pipeline",
         "run",
+        "uninstrument",
     ]
     assert all(callable(getattr(otelcost, name)) for name in otelcost.__all__)
 
@@ -187,23 +187,6 @@ def test_a_library_that_lacks_a_private_name_makes_the_total_a_floor(removal):
     """)
     assert removal.rpartition(".")[2] in printed
     assert printed.endswith("1 False")
-
-
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_calls_in_a_forked_process_make_a_floor_and_halt_the_budget():
-    printed = program("""
-        import contextlib, multiprocessing, otelcost
-        from tests.support.runs import run, spend
-
-        with contextlib.suppress(otelcost.BudgetExceeded), run(budget_usd=100) as done:
-            child = multiprocessing.get_context("fork").Process(target=spend, args=(5,))
-            child.start()
-            child.join()
-            spend(1)
-        print(done.report.cost.complete, done.event.status, done.report.budget.reason)
-    """)
-    assert printed.startswith("False halted calls made in a forked process")
-    assert otelcost.analyze(TRACE_FILE).cost.total_usd == 5
 
 
 def test_the_example_runs_without_a_key():

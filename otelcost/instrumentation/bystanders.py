@@ -1,0 +1,60 @@
+"""Worker processes that were started outside a run. It cannot reach them, and they may be doing its work."""
+
+import multiprocessing
+import os
+import threading
+from contextlib import suppress
+from multiprocessing.process import BaseProcess
+from weakref import WeakKeyDictionary
+
+from otelcost.core.errors import Problem
+from otelcost.instrumentation.news import Address
+
+FOLLOWED: WeakKeyDictionary[BaseProcess, list[Address]] = WeakKeyDictionary()  # with the runs that started them
+
+
+def any_is_followed() -> bool:
+    return any(map(_is_followed, list(FOLLOWED)))
+
+
+def _is_followed(process: BaseProcess) -> bool:
+    return any(os.path.isdir(run.folder) for run in FOLLOWED.get(process, ()))
+
+
+class Bystanders:
+    """Those that are there now. Pools are not among them, since each of their tasks brings its own ticket."""
+
+    def __init__(self) -> None:
+        self._effort = {
+            (process.name, process.pid): _effort(process.pid)
+            for process in multiprocessing.active_children()
+            if not _is_followed(process) and not _only_serves(process)
+        }
+
+    def problems(self) -> list[Problem]:
+        return [
+            Problem(
+                "a worker process",
+                f"the process {name} was started outside the run and has been at work during it, so its calls are "
+                "missing: start it inside the run, or use a Pool or a ProcessPoolExecutor",
+            )
+            for (name, pid), before in self._effort.items()
+            if _effort(pid) != before
+        ]
+
+
+def _only_serves(process: BaseProcess) -> bool:
+    if "PoolWorker-" in process.name or "Manager-" in process.name:
+        return True
+    managers = (each for each in threading.enumerate() if type(each).__module__ == "concurrent.futures.process")
+    return any(process.pid in (getattr(each, "processes", None) or ()) for each in managers)
+
+
+def _effort(pid: int | None) -> object:
+    """It changes whenever the process runs."""
+    import psutil
+
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        return process.cpu_times()[:2], process.num_ctx_switches()
+    return None
