@@ -46,6 +46,8 @@ class Span(Struct, gc=False):
     attributes: Any = ()  # only the batch's codec can read these two
     events: Any = ()
     dropped_attributes: int = 0
+    kind: Any = 0  # these two are as OTLP has them, and are read from no other format
+    flags: Any = 0
 
 
 class Event(Struct):

@@ -34,12 +34,14 @@ _VIEW = {
         "trace_state": (3, "string"),
         "parent_id": (4, "bytes"),
         "name": (5, "string"),
+        "kind": (6, "int32"),
         "start": (7, "fixed64"),
         "end": (8, "fixed64"),
         "attributes": (9, "Attributes"),
         "dropped_attributes": (10, "uint32"),
         "events": (11, "bytes[]"),
         "status": (15, "bytes"),
+        "flags": (16, "fixed32"),
     },
     "Scope": {"name": (1, "string"), "version": (2, "string")},
     "ScopeSpans": {"scope": (1, "Scope"), "spans": (2, "Span[]")},
@@ -138,6 +140,8 @@ def _batches(request: Any) -> list[Batch]:
                         values,
                         span.events,
                         span.dropped_attributes,
+                        span.kind,
+                        span.flags,
                     )
                 )
             batches.append(Batch(resource, Scope(of_scope.scope.name, of_scope.scope.version), spans, keys, _CODEC))
