@@ -159,6 +159,10 @@ UNTRACED = {
         "a command that sent spans but not their parents, so its last calls may be missing",
         "End its spans, and flush them before it exits.",
     ),
+    "left_running": Untraced(
+        "a command that left processes running, which were stopped before their spend was reported",
+        "Have it wait for them, or stop them, before it exits.",
+    ),
     "unreadable": Untraced("a trace that could not be read in full", "Fix the problems that are listed."),
     "cut_short": Untraced("work that was stopped before its spend was reported", "The provider may have billed it."),
 }
@@ -170,6 +174,10 @@ _MISSING_CALLS = {
     kinds.PROGRAM_RUNNING: (
         "The program left processes running, so calls that they make from now on are missing.",
         "Have it wait for them, or stop them, before it exits.",
+    ),
+    kinds.PROGRAM_UNFLUSHED: (
+        "The program sent spans but not their parents, so its last calls may be missing.",
+        "End its spans, and flush them before it exits.",
     ),
     **{kinds.OF_A_CASE + name: (f"{{cases}} with {what}.", fix) for name, (what, fix) in UNTRACED.items()},
     kinds.LOST_SPANS: (
