@@ -25,7 +25,8 @@ class SuiteWallet:
         if attempt.status in ("passed", "failed"):
             self._samples += 1
             self._longest = max(self._longest, _length(attempt))
-        if attempt.untraced == "cut_short" and not self._limit.allow_unpriced:  # as unknown as an unpriced call
+        was_stopped = attempt.untraced in ("cut_short", "left_running")
+        if was_stopped and not self._limit.allow_unpriced:  # as unknown as an unpriced call
             self.halt = (
                 self.halt or f"{attempt.case.id} was stopped before it could report its spend, which is unpriced"
             )

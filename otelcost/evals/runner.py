@@ -81,7 +81,8 @@ class Runner:
                 pass
             if self.interrupts.count and running and not self.runtime.stopping.is_set():
                 self.runtime.stopping.set()
-                self.tell(f"interrupted: finishing {len(running)} in flight; Ctrl-C again to stop at once")
+                if self.interrupts.count == 1:  # else none will finish, and after a hang-up nobody is reading
+                    self.tell(f"interrupted: finishing {len(running)} in flight; Ctrl-C again to stop at once")
             if self.interrupts.count > 1:
                 self.runtime.processes.kill()
                 deadline = deadline or time.monotonic() + _LAST_SPANS_SECONDS

@@ -19,7 +19,16 @@ TARGET = 0  # the first payer; the scorers follow, in order
 
 # Why an attempt's pipeline may have spent more than its calls show.
 Untraced = Literal[
-    "native", "no_calls", "saved", "http", "no_spans", "no_model_spans", "unflushed", "unreadable", "cut_short"
+    "native",
+    "no_calls",
+    "saved",
+    "http",
+    "no_spans",
+    "no_model_spans",
+    "unflushed",
+    "left_running",
+    "unreadable",
+    "cut_short",
 ]
 
 _UNCOVERED = (Reason.NO_RATE, Reason.NO_MODEL, Reason.HALF_RATE, Reason.NO_DATED_RATE, Reason.OTHER_CURRENCY)
