@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from otelcost.accounting.running_bill import RunningBill
 from otelcost.analysis import Analysis
 from otelcost.core import traits
-from otelcost.core.doubts import PROGRAM_RUNNING, PROGRAM_STOPPED, Doubt
+from otelcost.core.doubts import PROGRAM_RUNNING, PROGRAM_STOPPED, PROGRAM_UNFLUSHED, Doubt
 from otelcost.core.spans import Batch
 from otelcost.core.verdict import Verdict
 from otelcost.dialects.observer import Observer
@@ -20,8 +20,10 @@ from otelcost.ledger.follower import Follower
 from otelcost.ledger.reader import LedgerReader
 from otelcost.ledger.writer import LedgerWriter
 from otelcost.live.agent_settings import with_telemetry
-from otelcost.live.child import Child, running
+from otelcost.live.flush_check import FlushCheck
+from otelcost.live.foreground import in_foreground
 from otelcost.live.private_receiver import PrivateReceiver
+from otelcost.live.program import LEFTOVER_SECONDS, Keeper, Program
 from otelcost.pricing.pricer import Pricer
 from otelcost.reports import gates
 from otelcost.reports.model import Report
@@ -39,16 +41,17 @@ class Metered(NamedTuple):
     page: str | None
 
 
-def meter(command: Sequence[str], folder: Path, analysis: Analysis, with_page: bool) -> Metered:
+def meter(keeper: Keeper, command: Sequence[str], folder: Path, analysis: Analysis, with_page: bool) -> Metered:
     ledger, labels = folder / "spans.db", tuple(dict.fromkeys((*analysis.query.labels, *BREAKDOWNS)))
     observer = Observer(labels, analysis.rates.teachings)
-    spans = 0
+    spans, flush = 0, FlushCheck(os.environ.get("TRACEPARENT", ""))
 
     def record(batches: list[Batch]) -> None:
         nonlocal spans
         row = rows.pack(observer.observe(batches), labels, observer.teachings)
         writer.append([row])
         spans += row.spans
+        flush.add(batches)
 
     with ExitStack() as stack:
         writer = stack.enter_context(closing(LedgerWriter(ledger, durable=False)))
@@ -58,21 +61,39 @@ def meter(command: Sequence[str], folder: Path, analysis: Analysis, with_page: b
         receiver = stack.enter_context(PrivateReceiver(record))
         command, settings = with_telemetry(command, receiver.endpoint)
         environment = os.environ | receiver.environment() | settings
-        child = stack.enter_context(running(command, environment, stoppable=analysis.limit is not None))
-        code = _supervise(child, follower, analysis)
-        doubts = [Doubt(PROGRAM_STOPPED)] if code is None or child.was_killed else []
-        doubts = doubts or ([Doubt(PROGRAM_RUNNING)] if child.has_survivors() else [])
+        job = stack.enter_context(in_foreground(keeper, command, environment))
+        program, is_halted = job.program, _watch(job.program, follower, analysis)
+        code, was_killed = program.exit_code, program.was_killed
+        # Whoever kills a program means its work to end. One that exits by itself may mean to leave a daemon.
+        is_stopped = is_halted or (not program.is_gone and (was_killed or job.is_told_to_end))
+        if is_stopped:
+            job.stop()
 
-    halt = "the program was stopped" if code is None else None
+    if is_stopped or was_killed:
+        doubts = [Doubt(PROGRAM_STOPPED)]
+    elif not program.is_gone:
+        doubts = [Doubt(PROGRAM_RUNNING)]
+    else:
+        doubts = [Doubt(PROGRAM_UNFLUSHED)] if flush.lacks_parents() else []
+    halt = "the program was stopped" if is_halted else None
     whole = replace(analysis, problems=receiver.problems, doubts=doubts, halt=halt)
     report, page = whole.page(ledger) if with_page else (whole.report(ledger), None)
-    return Metered(gates.EXIT_GATE_FAILED if code is None else code, spans, report, page)
+    return Metered(code or (gates.EXIT_GATE_FAILED if is_halted else 0), spans, report, page)
 
 
-def _supervise(child: Child, follower: Follower, analysis: Analysis) -> int | None:
-    """The exit code, or None if the program was stopped for the budget."""
+def _while_running(program: Program) -> Iterator[None]:
+    """Yields at intervals until the program has exited, and for a while longer if it left processes behind."""
+    while not program.wait(_POLL_SECONDS):
+        yield
+    deadline = time.monotonic() + LEFTOVER_SECONDS
+    while not program.wait_for_all(_POLL_SECONDS) and time.monotonic() < deadline:
+        yield
+
+
+def _watch(program: Program, follower: Follower, analysis: Analysis) -> bool:
+    """Gives True as soon as it must be stopped for the budget, or False when it has ended."""
     bill, limit, all_priced_at = RunningBill(Pricer(analysis.rates)), analysis.limit, time.monotonic()
-    while (code := child.wait(_POLL_SECONDS)) is None:
+    for _ in _while_running(program):
         if limit is None:
             continue
         if limit.allow_unpriced or not _has_unpriced_calls(bill):
@@ -81,9 +102,8 @@ def _supervise(child: Child, follower: Follower, analysis: Analysis) -> int | No
             bill.apply(change)
         is_blind = time.monotonic() - all_priced_at > _SETTLING_SECONDS and _has_unpriced_calls(bill)
         if (is_blind and not limit.allow_unpriced) or limit.verdict(bill.total.priced_bounds) is not Verdict.HELD:
-            child.stop()
-            break
-    return code
+            return True
+    return False
 
 
 def _has_unpriced_calls(bill: RunningBill) -> bool:

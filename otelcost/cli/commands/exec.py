@@ -1,9 +1,10 @@
 """`otelcost exec`."""
 
+import errno
 import os
 import sys
 import tempfile
-from contextlib import redirect_stdout
+from contextlib import closing, redirect_stdout
 from pathlib import Path
 
 import click
@@ -13,6 +14,8 @@ from otelcost.cli import options
 from otelcost.cli.output import FORMATS, complain, write_page, write_report
 from otelcost.config.settings import config_path
 from otelcost.core.errors import OtelcostError
+from otelcost.live.keeper import OWN_GROUP, SAME_GROUP
+from otelcost.live.program import CannotRunError, Keeper
 from otelcost.reports import gates
 from otelcost.reports.words import count
 
@@ -53,20 +56,23 @@ def command(
       otelcost exec -- opentelemetry-instrument python agent.py
       otelcost exec --budget-usd 2 --format json -o cost.json -- npm test
     """
-    from otelcost.live.child import CannotRunError  # aiohttp is slow to import
-    from otelcost.live.metering import meter
-
     options.protect_inputs(output, (config_path(config),))
     if output and not os.access(output if output.exists() else output.parent, os.W_OK):
         raise OtelcostError(f"cannot write {output}: check its folder")  # now, before any money is spent
     analysis = Analysis.of(config, catalog, by, budget_usd=budget_usd, allow_unpriced=allow_unpriced)
 
-    with tempfile.TemporaryDirectory(prefix="otelcost-") as folder:
-        try:
-            run = meter(program, Path(folder), analysis, form == "html")
-        except CannotRunError as error:
-            complain(f"error: {error}")
-            context.exit(_NOT_FOUND if isinstance(error.__cause__, FileNotFoundError) else _CANNOT_RUN)
+    try:
+        # A program under a budget gets a process group of its own, so that one signal stops it at once.
+        with (
+            closing(Keeper(OWN_GROUP if analysis.limit is not None else SAME_GROUP)) as keeper,
+            tempfile.TemporaryDirectory(prefix="otelcost-") as folder,
+        ):
+            from otelcost.live.metering import meter  # aiohttp is slow to import, and the keeper starts meanwhile
+
+            run = meter(keeper, program, Path(folder), analysis, form == "html")
+    except CannotRunError as error:
+        complain(f"error: cannot run {program[0]}: {error.strerror}")
+        context.exit(_NOT_FOUND if error.errno == errno.ENOENT else _CANNOT_RUN)
 
     report = run.report
     with redirect_stdout(sys.stderr):

@@ -5,11 +5,13 @@ from typing import Annotated, ClassVar, Literal
 
 import msgspec
 
+from otelcost.core.doubts import OF_A_CASE, Doubt
 from otelcost.evals.attempt import Attempt, Score
 from otelcost.evals.errors import AttemptError
 from otelcost.evals.fields import Name, Seconds, as_text, quoted
 from otelcost.evals.processes import scripts_in
 from otelcost.evals.scorers.base import TextScorer
+from otelcost.evals.spend import Charge
 
 
 class _Verdict(msgspec.Struct):
@@ -30,7 +32,11 @@ class Command(TextScorer):
     def score_text(self, output: str, attempt: Attempt) -> Score:
         case = attempt.case
         given = {"input": case.input or "", "output": output, "expected": case.expected, "context": case.context or []}
-        said = attempt.runtime.processes.output_of(self.cmd, as_text(given), attempt.folder, self.timeout_seconds)
+        finished = attempt.runtime.processes.run(self.cmd, as_text(given), attempt.folder, self.timeout_seconds)
+        if finished.left_running:
+            doubt = Doubt(OF_A_CASE + "left_running", source=case.id)
+            attempt.charge(Charge(attempt.payer, [], is_recorded=False, doubts=[doubt]))
+        said = finished.answer()
         try:
             verdict = msgspec.json.decode(said, type=_Verdict)
         except (ValueError, RecursionError) as error:

@@ -1,6 +1,5 @@
 """A command. Its spans come to a receiver of its own, so its calls are costed and its steps are scored."""
 
-import os
 from pathlib import Path
 from typing import ClassVar, Literal
 
@@ -21,6 +20,9 @@ from otelcost.evals.readings import Reading, from_spans, from_text
 from otelcost.evals.recordings import file_digest
 from otelcost.evals.spend import TARGET, Charge, Untraced
 from otelcost.evals.targets.base import Target
+from otelcost.live.flush_check import FlushCheck
+
+_IN_PART = ("unflushed", "left_running")  # spans may be missing, and steps with them
 
 
 class Shell(Target):
@@ -57,10 +59,11 @@ class Shell(Target):
         receiver = PrivateReceiver(receive)
         try:
             with receiver:
-                variables = {**os.environ, **receiver.environment(), "TRACEPARENT": parent}
-                said = attempt.runtime.processes.output_of(
+                variables = {**receiver.environment(), "TRACEPARENT": parent}
+                finished = attempt.runtime.processes.run(
                     self.cmd, attempt.case.input or "", attempt.folder, self.timeout_seconds, variables
                 )
+            attempt.untraced = "left_running" if finished.left_running else None
         except CutShortError:
             attempt.untraced = "cut_short"
             raise
@@ -71,24 +74,24 @@ class Shell(Target):
             attempt.untraced = attempt.untraced or (
                 "unreadable" if attempt.problems else _untraced(batches, reading, parent)
             )
+        said = finished.answer()
         if attempt.problems:
             raise AttemptError(f"some of its spans were lost: {attempt.problems[0].message}")
         return _trajectory(from_text(said), reading.trajectory, attempt.untraced)
 
 
 def _untraced(batches: list[Batch], reading: Reading, traceparent: str) -> Untraced | None:
-    spans = [span for batch in batches for span in batch.spans]
-    # A parent ends last, so it is the first thing to be missing when a program exits without a flush.
-    known = {"", traceparent.split("-")[2], *(span.span_id for span in spans)}
-    if any(span.parent_id not in known for span in spans):
+    flush = FlushCheck(traceparent)
+    flush.add(batches)
+    if flush.lacks_parents():
         return "unflushed"
-    return None if reading.calls else "no_model_spans" if spans else "no_spans"
+    return None if reading.calls else "no_model_spans" if any(batch.spans for batch in batches) else "no_spans"
 
 
 def _trajectory(printed: Trajectory, traced: Trajectory, untraced: Untraced | None) -> Trajectory:
-    if printed.steps is not None and (not traced.steps or untraced == "unflushed"):
+    if printed.steps is not None and (not traced.steps or untraced in _IN_PART):
         return printed
-    if untraced in ("no_spans", "unflushed"):
+    if untraced == "no_spans" or untraced in _IN_PART:
         how = f"export all its spans to OTEL_EXPORTER_OTLP_ENDPOINT before it exits, or {printed.how_to_record}"
         return Trajectory(None, printed.final_output, how)
     hide = Redactor()
