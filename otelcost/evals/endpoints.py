@@ -1,26 +1,33 @@
-"""Models behind an OpenAI-compatible url, called through the official client."""
+"""Models behind a url: each try at a request is one span, and is charged to the attempt."""
 
+import json
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from urllib.parse import urlsplit
 
-import msgspec
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from otelcost.config.rates import ModelRate
 from otelcost.core import traits
+from otelcost.dialects import hosts, names
 from otelcost.dialects.trajectory.model import Step, Trajectory
-from otelcost.dialects.trajectory.replies import payload
+from otelcost.evals.apis import APIS
+from otelcost.evals.apis.base import ChatApi
+from otelcost.evals.apis.openai import read_embeddings
 from otelcost.evals.attempt import Attempt, Component
+from otelcost.evals.content import prompt_attributes, reply_attributes
+from otelcost.evals.errors import AttemptError, SendError
 from otelcost.evals.exchange import exchange, gather_spans
-from otelcost.evals.fields import Json, Name, Retries, Seconds, Url, as_text
-from otelcost.evals.keys import Redactor, api_key
-from otelcost.evals.openai_client import client_for, headers_for, try_once
+from otelcost.evals.fields import JsonObject, Name, Retries, Seconds, Url
+from otelcost.evals.keys import Redactor, Variable, api_key, secrets_in_url
 from otelcost.evals.retries import retrying
 from otelcost.evals.spend import Charge
 from otelcost.pricing.rates import is_whole
 
 if TYPE_CHECKING:
-    from openai import OpenAI
+    from otelcost.instrumentation.calls import ModelCall
+
+type _Reader[T] = Callable[[dict[str, Any], ModelCall, Redactor], T]
 
 
 def _priced_both_ways(rate: ModelRate) -> ModelRate:
@@ -34,7 +41,7 @@ ChatRate = Annotated[ModelRate, AfterValidator(_priced_both_ways)]
 
 class Remote(Component):
     url: Url
-    api_key_env: Name | None = None
+    api_key_env: Variable | None = None
     max_retries: Retries = 2
     timeout_seconds: Seconds = 120
     waits: ClassVar[bool] = True
@@ -44,45 +51,78 @@ class Endpoint(Remote):
     model: Name
     call_traits: ClassVar[int] = 0
 
-    def _ask[T](self, body: dict[str, Any], send: Callable[[OpenAI], T], attempt: Attempt, reply_type: type[T]) -> T:
-        def perform() -> T:
-            client = client_for(self.url, api_key(self.api_key_env), self.timeout_seconds)
-            run = gather_spans(attempt, self.type)
-            try:
-                return retrying(self.max_retries, attempt.runtime.stopping, lambda: try_once(send, client))
-            finally:
-                attempt.charge(Charge(attempt.payer, run.calls(), is_recorded=False))
+    @property
+    def api(self) -> ChatApi:
+        return APIS["openai"]
 
-        return exchange(attempt, self.type, (self.url.rstrip("/"), body), perform, reply_type)
+    def _ask[T](self, attempt: Attempt, path: str, body: dict[str, Any], known: dict[str, Any], read: _Reader[T]) -> T:
+        """`known` are attributes for the span of each try."""
+        from otelcost.evals.sender import Request, send  # aiohttp and the SDK are slow to import
+        from otelcost.evals.tracing import one_try
+
+        api, key, base = self.api, api_key(self.api_key_env), urlsplit(self.url)
+        hide = Redactor(key, *secrets_in_url(self.url))
+        headers = api.headers(key)
+        if base.username:  # a password in the url takes that header
+            headers.pop("Authorization", None)
+        request = Request("POST", base._replace(path=base.path.rstrip("/") + path).geturl(), headers, body)
+        operation = "embeddings" if self.call_traits & traits.EMBEDDING else api.operation
+
+        def try_once() -> T:
+            with one_try(api.provider, self.model, operation, {hosts.ADDRESS: base.hostname, **known}) as call:
+                said = send(request, self.timeout_seconds, hide)
+                try:
+                    if not isinstance(document := json.loads(said), dict):  # msgspec refuses half an emoji
+                        raise ValueError("it is not a JSON object")
+                    return read(call.record(document), call, hide)
+                except (ValueError, RecursionError) as error:
+                    message = f"the reply is not in {api.title}'s format ({hide.text(str(error)):.200}): check the url"
+                    raise SendError(message, "bad_reply", may_be_billed=True, is_transient=False) from None
+
+        run = gather_spans(attempt, self.type)
+        try:
+            return retrying(self.max_retries, attempt.runtime.stopping, try_once)
+        finally:
+            attempt.charge(Charge(attempt.payer, run.calls(), is_recorded=False))
 
 
 class ChatModel(Endpoint):
     cost: ChatRate | None = None
-    params: dict[str, Json] = Field(default_factory=dict)
+    params: JsonObject = Field(default_factory=dict)
 
-    @field_validator("params")
-    @classmethod
-    def _leaves_the_request_to_us(cls, params: dict[str, Any]) -> dict[str, Any]:
-        if taken := sorted(params.keys() & {"model", "messages", "stream"}):
+    @model_validator(mode="after")
+    def _leaves_the_request_to_us(self) -> Self:
+        if taken := sorted(self.params.keys() & self.api.reserved):
             raise ValueError(f"params cannot set '{taken[0]}'")
-        return params
+        return self
 
-    def chat(self, system: str | None, question: str, attempt: Attempt) -> Trajectory:
-        """The reply, with the tools that it asks for as steps."""
-        turns = (("system", system or None), ("user", question))
-        messages: Any = [{"role": role, "content": text} for role, text in turns if text is not None]
+    def chat(self, system: str | None, question: str, attempt: Attempt, **more: Any) -> Trajectory:
+        """The reply, with the tools that it asks for as steps. `more` are fields for the request."""
+        api = self.api
+        body = api.body(self.model, system, question) | more | self.params
+        known = prompt_attributes(system, question)
+        if isinstance(tier := body.get("service_tier"), str):
+            known["gen_ai.request.service_tier"] = tier
 
-        def send(client: OpenAI) -> Trajectory:
-            reply = client.chat.completions.create(
-                model=self.model, messages=messages, extra_body=self.params, extra_headers=headers_for(client)
+        def read(document: dict[str, Any], call: ModelCall, hide: Redactor) -> Trajectory:
+            reply = api.read(document, self.model)
+            steps = [Step(hide.text(step.tool), hide.json(step.input)) for step in reply.steps]
+            reply = reply._replace(
+                text=hide.text(reply.text), steps=steps, finish_reason=hide.json(reply.finish_reason)
             )
-            message = msgspec.convert(reply.choices[0].message, _Message, from_attributes=True)
-            clean = Redactor(client.api_key).text
-            asked = [each.function for each in message.tool_calls or ()]
-            steps = [Step(clean(each.name), payload(clean(as_text(each.arguments)))) for each in asked]
-            return Trajectory(steps, clean(message.content or message.refusal or ""))
+            if reply.searches:
+                call.record(web_search=reply.searches)
+            if reply.finish_reason:
+                call.span.set_attribute(names.FINISH_REASONS[0], [reply.finish_reason])
+            call.span.set_attributes(reply_attributes(reply))
+            if reply.fault:
+                raise AttemptError(f"the model gave no answer: {hide.text(reply.fault):.200}")
+            return Trajectory(steps, reply.text)
 
-        return self._ask({"model": self.model, "messages": messages, **self.params}, send, attempt, Trajectory)
+        path = api.path(self.model)
+        # Released recordings of OpenAI's format are found without the path.
+        request = (self.url.rstrip("/") + ("" if api is APIS["openai"] else path), body)
+        return exchange(attempt, self.type, request, lambda: self._ask(attempt, path, body, known, read), Trajectory)
 
 
 class EmbeddingModel(Endpoint):
@@ -90,25 +130,10 @@ class EmbeddingModel(Endpoint):
     call_traits: ClassVar[int] = traits.EMBEDDING
 
     def embed(self, texts: list[str], attempt: Attempt) -> list[list[float]]:
-        def send(client: OpenAI) -> list[list[float]]:
-            reply = client.embeddings.create(
-                model=self.model, input=texts, encoding_format="float", extra_headers=headers_for(client)
-            )
-            return msgspec.convert([each.embedding for each in reply.data], list[list[float]])
+        asked = {"model": self.model, "input": texts}
 
-        return self._ask({"model": self.model, "input": texts}, send, attempt, list[list[float]])
+        def perform() -> list[list[float]]:
+            body = asked | {"encoding_format": "float"}
+            return self._ask(attempt, "/embeddings", body, {}, lambda document, *_: read_embeddings(document))
 
-
-class _Function(msgspec.Struct):
-    name: str
-    arguments: Any = None
-
-
-class _ToolCall(msgspec.Struct):
-    function: _Function
-
-
-class _Message(msgspec.Struct):
-    content: str | None = None
-    refusal: str | None = None
-    tool_calls: list[_ToolCall] | None = None
+        return exchange(attempt, self.type, (self.url.rstrip("/"), asked), perform, list[list[float]])

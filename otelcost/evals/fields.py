@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Callable, Collection
 from datetime import date
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 from urllib.parse import urlsplit
 
 import msgspec
@@ -36,15 +36,18 @@ def lacking(feature: str, instead: str) -> ValueError:
     return ValueError(f"{feature} is an EvalCore feature that otelcost lacks: {instead}")
 
 
-def typed(noun: str, known: Collection[str], refused: dict[str, str]) -> Callable[[Any], Any]:
+def types_of(union: Any) -> list[str]:
+    """The `type` of each section in a union of them."""
+    return [get_args(each.model_fields["type"].annotation)[0] for each in get_args(union)]
+
+
+def typed(noun: str, known: Collection[str]) -> Callable[[Any], Any]:
     """A check of a section's `type`, with a better message than pydantic's."""
 
     def check(given: Any) -> Any:
         kind = given.get("type") if isinstance(given, dict) else None
         if not isinstance(kind, str):
             raise ValueError(f"a {noun} needs a `type`: one of {', '.join(known)}")
-        if kind in refused:
-            raise lacking(f"the {noun} type '{kind}'", refused[kind])
         if kind not in known:
             nearest = difflib.get_close_matches(kind, known, n=1)
             fix = f"did you mean '{nearest[0]}'?" if nearest else f"use {', '.join(known)}"
@@ -68,6 +71,11 @@ def _text(value: Any) -> Any:
     return value.isoformat() if isinstance(value, date) else value
 
 
+def none_as_empty(given: Any) -> Any:
+    """YAML reads a key with nothing under it as null."""
+    return {} if given is None else given
+
+
 def _url(url: str) -> str:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
@@ -76,6 +84,7 @@ def _url(url: str) -> str:
 
 
 Json = Annotated[Any, BeforeValidator(_json)]
+JsonObject = Annotated[dict[str, Json], BeforeValidator(none_as_empty)]
 Text = Annotated[str, BeforeValidator(_text)]
 Name = Annotated[Text, Field(min_length=1)]
 Url = Annotated[str, AfterValidator(_url)]

@@ -88,7 +88,7 @@ class Plan:
                 payer.model
                 for arm in self.arms
                 for payer, rates in zip(self.payers(arm), arm.rates, strict=True)
-                if isinstance(payer, Endpoint) and not rates.covers(payer.model, payer.call_traits)
+                if isinstance(payer, Endpoint) and not rates.covers(payer.api.provider, payer.model, payer.call_traits)
             }
         )
 

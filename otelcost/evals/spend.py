@@ -55,8 +55,8 @@ class Rates(Pricer):
         tariff = super().tariff(call)
         return self._block.tariff(call) if self._block and tariff.reason in _UNCOVERED else tariff
 
-    def covers(self, model: str, traits: int = 0) -> bool:
-        claim = Claim("", 0, traits, model, model, "openai")
+    def covers(self, provider: str, model: str, traits: int = 0) -> bool:
+        claim = Claim("", 0, traits, model, model, provider)
         return self.tariff(Call("", "", LATEST - 1, LATEST - 1, claim)).card is not None
 
     def tally(self, calls: Iterable[Call]) -> Tally:

@@ -36,7 +36,7 @@ class Trials(Section):
     require: Require = "all"
 
 
-_gate_type = typed("gate", ("pass_rate", "mean_score"), {"accuracy": _CLASSIFY, "macro_f1": _CLASSIFY})
+_gate_type = typed("gate", ("pass_rate", "mean_score"))
 
 
 class RunSection(Section):

@@ -1,7 +1,8 @@
 """An attempt's spans, through the same instrumentation as `otelcost.run`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 from opentelemetry import trace
 
@@ -9,8 +10,9 @@ from otelcost.core import traits
 from otelcost.core.observations import Call
 from otelcost.dialects import names
 from otelcost.evals.attempt import Attempt
+from otelcost.evals.errors import AttemptError, SendError
 from otelcost.evals.spend import TARGET
-from otelcost.instrumentation.calls import call
+from otelcost.instrumentation.calls import ModelCall, call
 from otelcost.instrumentation.providers import TRACER
 from otelcost.instrumentation.roles import Verdict, judge, pipeline
 from otelcost.instrumentation.runs import Run
@@ -41,6 +43,24 @@ def _emit_score(verdict: Verdict, attempt: Attempt) -> None:
     answers = [call for each in attempt.charges if each.charge.payer == TARGET for call in each.charge.calls]
     graded = max(answers, key=lambda call: call.end).claim.response_id if answers else None
     verdict.score(score.score, label="pass" if score.passed else "fail", response_id=graded or None)
+
+
+@contextmanager
+def one_try(provider: str, model: str, operation: str, known: Mapping[str, Any]) -> Iterator[ModelCall]:
+    """The sender knows whether a request may have been billed, so that is not guessed from its error's words."""
+    with call(provider, model, operation=operation, attributes=known) as made:
+        try:
+            yield made
+            return
+        except SendError as error:
+            made.span.set_attribute(names.ERROR_TYPE, error.kind)
+            made.span.set_status(trace.StatusCode.ERROR)
+            if error.may_be_billed:
+                made.record()
+            failure: AttemptError = error
+        except AttemptError as error:  # a whole reply, which holds no answer
+            failure = error
+    raise failure
 
 
 def traceparent() -> str:

@@ -1,8 +1,13 @@
 """Write a suite in the current folder, and run it as a user would."""
 
 import json
+import threading
+from contextlib import contextmanager, suppress
 from decimal import Decimal
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
+from typing import NamedTuple
 
 import yaml
 
@@ -12,6 +17,7 @@ from tests.support.tools import cli
 
 RATE = {"input_per_1m": 0.40, "output_per_1m": 1.60}
 TRACE = {"type": "trace", "cost": RATE}
+OK = b"HTTP/1.1 200 OK\r\nConnection: close\r\n"
 ANYTHING = {"type": "regex", "pattern": "^"}
 
 
@@ -70,10 +76,40 @@ def model(provider, name=GPT, **more):
     return {"type": "openai-compatible", "url": provider.url, "model": name, **more}
 
 
-def judge(provider, **more):
-    return {"type": "judge", "url": provider.url, "model": JUDGE, "rubric": "Is it kind?", **more}
+def judge(server, /, **more):
+    return {"type": "judge", "url": server.url, "model": JUDGE, "rubric": "Is it kind?", **more}
 
 
 def grading(request):
     """A provider's answers: full marks from the judge."""
     return '{"score": 1, "reason": "fine"}' if request.body["model"] == JUDGE else "ok"
+
+
+class Received(NamedTuple):
+    line: str  # the method and the target
+    headers: dict[str, str]  # names in lower case
+    body: object
+
+
+@contextmanager
+def endpoint(reply):
+    """A server that answers with a JSON document, or with whatever blocks of bytes a function yields."""
+    received = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def serve(self):
+            body = json.loads(self.rfile.read(int(self.headers.get("content-length", 0))) or "null")
+            headers = {name.lower(): value for name, value in self.headers.items()}
+            received.append(Received(f"{self.command} {self.path}", headers, body))
+            with suppress(OSError):  # clients hang up on purpose
+                for block in reply() if callable(reply) else (OK + b"\r\n", json.dumps(reply).encode()):
+                    self.wfile.write(block)
+
+        do_GET = do_POST = do_PUT = do_CONNECT = serve
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield SimpleNamespace(url=f"http://127.0.0.1:{server.server_port}", requests=received)
+        finally:
+            server.shutdown()

@@ -1,10 +1,10 @@
 """Ways to grade an answer, one to a file."""
 
-from typing import Annotated, get_args
+from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from otelcost.evals.fields import typed
+from otelcost.evals.fields import typed, types_of
 from otelcost.evals.scorers.command import Command
 from otelcost.evals.scorers.contains import Contains
 from otelcost.evals.scorers.cost import CostLimit
@@ -16,6 +16,5 @@ from otelcost.evals.scorers.similarity import Similarity
 from otelcost.evals.scorers.trajectory import TrajectoryRules
 
 _Scorers = TrajectoryRules | Contains | Exact | Regex | JsonSchema | Command | CostLimit | Judge | Similarity
-_TYPES = [get_args(each.model_fields["type"].annotation)[0] for each in get_args(_Scorers)]
 
-AnyScorer = Annotated[_Scorers, Field(discriminator="type"), BeforeValidator(typed("scorer", _TYPES, {}))]
+AnyScorer = Annotated[_Scorers, Field(discriminator="type"), BeforeValidator(typed("scorer", types_of(_Scorers)))]

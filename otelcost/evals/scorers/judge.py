@@ -1,14 +1,16 @@
 """A model grades the answer against a rubric."""
 
 import json
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, model_validator
 
+from otelcost.evals.apis import APIS, Provider
+from otelcost.evals.apis.base import ChatApi
 from otelcost.evals.attempt import Attempt, Score
 from otelcost.evals.endpoints import ChatModel
 from otelcost.evals.errors import AttemptError
-from otelcost.evals.fields import Name, as_text, lacking, quoted
+from otelcost.evals.fields import Name, as_text, quoted
 from otelcost.evals.scorers.base import TextScorer
 
 _INSTRUCTIONS = """You grade an answer against this rubric:
@@ -25,16 +27,19 @@ _MOST_BRACES = 20
 
 class Judge(TextScorer, ChatModel):
     type: Literal["judge"]
-    provider: str = "openai"
+    provider: Provider = "openai"
     rubric: Name
     threshold: float = Field(0.5, ge=0, le=1)
 
-    @field_validator("provider")
+    @model_validator(mode="before")
     @classmethod
-    def _speaks_openai(cls, provider: str) -> str:
-        if provider != "openai":
-            raise lacking(f"the judge provider '{provider}'", "give the `url` of an OpenAI-compatible endpoint")
-        return provider
+    def _has_its_providers_url(cls, given: Any) -> Any:
+        api = APIS.get(str(given.get("provider"))) if isinstance(given, dict) else None
+        return {"url": api.default_url, **given} if api and api.default_url else given
+
+    @property
+    def api(self) -> ChatApi:
+        return APIS[self.provider]
 
     def score_text(self, output: str, attempt: Attempt) -> Score:
         case = attempt.case

@@ -4,13 +4,12 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from otelcost.evals.fields import typed
-from otelcost.evals.targets.chat import Chat
+from otelcost.evals.fields import typed, types_of
+from otelcost.evals.targets.chat import Anthropic, Gemini, OpenAICompatible
 from otelcost.evals.targets.http import Http
 from otelcost.evals.targets.shell import Shell
 from otelcost.evals.targets.trace import Trace
 
-_INSTEAD = "use openai-compatible with the provider's compatible url, or shell"
-_check = typed("target", ("trace", "openai-compatible", "shell", "http"), {"anthropic": _INSTEAD, "gemini": _INSTEAD})
+_Targets = Trace | OpenAICompatible | Anthropic | Gemini | Shell | Http
 
-AnyTarget = Annotated[Trace | Chat | Shell | Http, Field(discriminator="type"), BeforeValidator(_check)]
+AnyTarget = Annotated[_Targets, Field(discriminator="type"), BeforeValidator(typed("target", types_of(_Targets)))]

@@ -1,10 +1,8 @@
 """Any HTTP endpoint, such as the deployed application."""
 
-import http.client
 import re
-import urllib.request
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import parse_qsl, quote, urlsplit
+from urllib.parse import quote, urlsplit
 
 import msgspec
 from pydantic import BeforeValidator, Field, model_validator
@@ -14,20 +12,19 @@ from otelcost.evals.attempt import Attempt
 from otelcost.evals.endpoints import Remote
 from otelcost.evals.errors import AttemptError
 from otelcost.evals.exchange import exchange
-from otelcost.evals.fields import Json, Name, Text, as_text, quoted
-from otelcost.evals.keys import Redactor, api_key, secrets_in
+from otelcost.evals.fields import Json, Name, Text, as_text, none_as_empty, quoted
+from otelcost.evals.keys import Redactor, api_key, secrets_in, secrets_in_url
 from otelcost.evals.readings import from_text
-from otelcost.evals.retries import TransientError, refusal, retrying
+from otelcost.evals.retries import retrying
 from otelcost.evals.targets.base import Target
 
 _INPUT = "{{input}}"
-_LARGEST_REPLY = 64 << 20
 
 
 class Http(Target, Remote):
     type: Literal["http"]
     method: Annotated[Literal["GET", "POST", "PUT", "PATCH"], BeforeValidator(lambda it: str(it).upper())] = "POST"
-    headers: dict[Name, Text] = Field(default_factory=dict)
+    headers: Annotated[dict[Name, Text], BeforeValidator(none_as_empty)] = Field(default_factory=dict)
     body: Json = None
     response_path: str | None = None
     auth_header: Name = "Authorization"
@@ -45,7 +42,11 @@ class Http(Target, Remote):
             raise ValueError("a GET request has no body")
         if self.response_path and not self.response_path.startswith("/"):
             raise ValueError("response_path is a JSON Pointer, such as /choices/0/text")
-        if not all(text.isascii() and text.isprintable() for pair in self.headers.items() for text in pair):
+        if not all(
+            text.isascii() and text.isprintable()
+            for pair in (*self.headers.items(), (self.auth_header, self.auth_prefix))
+            for text in pair
+        ):
             raise ValueError("headers must be printable ASCII")
         return self
 
@@ -56,38 +57,23 @@ class Http(Target, Remote):
             raise AttemptError(f"the input {quoted(question)} would lead to another path: send it in the query or body")
 
         def perform() -> str:
+            from otelcost.evals.sender import Request, send  # aiohttp is slow to import
+
             key = api_key(self.api_key_env)
-            hide = Redactor(key, *secrets_in((*self.headers.items(), *parse_qsl(urlsplit(self.url).query))))
+            hide = Redactor(key, *secrets_in(self.headers.items()), *secrets_in_url(self.url))
+            sent = Request(self.method, url, self._headers(key), body)
             attempt.untraced = "http"
-            said = retrying(self.max_retries, attempt.runtime.stopping, lambda: self._send(url, body, key, hide))
-            return hide.text(self._picked(said))  # again, as JSON may have escaped a part of a key
+            said = retrying(self.max_retries, attempt.runtime.stopping, lambda: send(sent, self.timeout_seconds, hide))
+            return hide.text(self._picked(hide.text(said)))  # again, as JSON may have escaped a part of a key
 
         request = (self.method, url, self.headers, body, self.response_path)
         return from_text(exchange(attempt, self.type, request, perform, str))
 
-    def _send(self, url: str, body: Any, key: str | None, hide: Redactor) -> str:
-        data = None if body is None else msgspec.json.encode(body)
-        headers = {} if data is None else {"Content-Type": "application/json"}
-        headers |= self.headers | ({self.auth_header: self.auth_prefix + key} if key else {})
-        # With only these handlers, no redirect takes the key to an address that the suite does not name.
-        opener = urllib.request.OpenerDirector()
-        for handler in (urllib.request.ProxyHandler, urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
-            opener.add_handler(handler())
-        request = urllib.request.Request(quote(url, safe="%/:=&?~#+!$,;'@()*[]"), data, headers, method=self.method)
-        try:
-            with opener.open(request, timeout=self.timeout_seconds) as response:
-                content = response.read(_LARGEST_REPLY + 1)
-                if len(content) > _LARGEST_REPLY:
-                    raise AttemptError(f"the reply is over the limit of {_LARGEST_REPLY >> 20} MiB")
-                if response.length:
-                    raise http.client.IncompleteRead(content, response.length)
-        except (OSError, http.client.HTTPException) as error:
-            cause = hide.text(str(getattr(error, "reason", error)))
-            raise TransientError(f"no answer from {urlsplit(url).hostname}: {cause}") from None
-        said = hide.text(content.decode(response.headers.get_content_charset("utf-8-sig"), errors="replace"))
-        if not 200 <= response.status < 300:
-            raise refusal(response.status, said, response.headers.get("Retry-After"))
-        return said
+    def _headers(self, key: str | None) -> dict[str, str]:
+        if not key:
+            return self.headers
+        others = {name: value for name, value in self.headers.items() if name.lower() != self.auth_header.lower()}
+        return others | {self.auth_header: self.auth_prefix + key}
 
     def _picked(self, said: str) -> str:
         if not self.response_path:
