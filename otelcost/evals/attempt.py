@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from otelcost.accounting.bill import Bill
 from otelcost.accounting.tally import NOTHING, Sum, combined
 from otelcost.config.rates import ModelRate
-from otelcost.config.yaml_file import Section
 from otelcost.core.doubts import OF_A_CASE, Doubt
 from otelcost.core.errors import Problem
 from otelcost.dialects.trajectory.model import Trajectory
 from otelcost.evals.cases import Case
+from otelcost.evals.fields import Described
 from otelcost.evals.runtime import Runtime
 from otelcost.evals.spend import Charge, Priced, Rates, Role, Untraced
 from otelcost.reports.model import Part
@@ -29,9 +29,10 @@ class Score(Part):
     score: float | None  # None when the scorer does not apply
     passed: bool
     reason: str | None = None
+    steps_at_fault: tuple[int, ...] = ()  # from 1
 
 
-class Component(Section):
+class Component(Described):
     """A target or a scorer, as the suite declares it."""
 
     type: str
@@ -56,7 +57,9 @@ class Attempt:
     rates: Sequence[Rates]  # by payer
     runtime: Runtime
     fingerprint: str = ""
+    judges: frozenset[str] = frozenset()  # the models that its scorers call
     status: Status = "not-dispatched"
+    question: str | None = None  # as its trace records it
     answer: Trajectory | None = None
     scores: list[Score] = field(default_factory=list)
     error: str | None = None

@@ -19,11 +19,13 @@ class SuiteWallet:
         self._dearest: Money = 0
         self._longest = 1
         self._samples = 0
+        self._judges: set[str] = set()  # whose cost is in the samples
 
     def settle(self, attempt: Attempt) -> None:
         self._dearest = max(self._dearest, self._bill.add(attempt).amount)
         if attempt.status in ("passed", "failed"):
             self._samples += 1
+            self._judges |= attempt.judges
             self._longest = max(self._longest, _length(attempt))
         if attempt.untraced == "cut_short" and not self._limit.allow_unpriced:  # as unknown as an unpriced call
             self.halt = (
@@ -51,7 +53,8 @@ class SuiteWallet:
             return True
         so_far = [each.running + each.spent() for each in in_flight]
         is_blind = not self._limit.allow_unpriced and any(each.unpriced_calls for each in so_far)
-        if len(in_flight) > self._samples or is_blind:
+        has_new_judge = any(each.judges - self._judges for each in in_flight)
+        if len(in_flight) > self._samples or is_blind or has_new_judge:
             return False
         dearest = max(self._dearest, *(each.amount for each in so_far))
         expected = sum(dearest * max(_length(each), self._longest) // self._longest for each in in_flight)

@@ -33,7 +33,7 @@ def evaluate(
     with interrupts.caught():
         for arm in plan.arms:
             wallet = plan.limit and SuiteWallet(plan.limit, arm.reads_traces)
-            concurrency, scorers = plan.suite.run.concurrency, plan.suite.scorers
+            concurrency, scorers = plan.suite.run.concurrency, plan.scorers
             runner = Runner(
                 arm.target, scorers, runtime, wallet, concurrency, options.early_exit, interrupts, tell, on_settled
             )

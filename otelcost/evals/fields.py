@@ -7,9 +7,21 @@ from typing import Annotated, Any, get_args
 from urllib.parse import urlsplit
 
 import msgspec
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from otelcost.config.yaml_file import Section
 
 _ENCODER = msgspec.json.Encoder(decimal_format="number")
+_FOR_READERS = frozenset(("name", "description", "comment", "note", "notes", "metadata"))
+
+
+class Described(Section):
+    """A part of a suite, which may have keys that only describe it. Any other may be meant to change a verdict."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_descriptions(cls, given: Any) -> Any:
+        return {key: given[key] for key in given if key not in _FOR_READERS} if isinstance(given, dict) else given
 
 
 def as_text(value: Any) -> str:

@@ -7,20 +7,21 @@ from typing import Literal
 from pydantic import Field
 
 from otelcost.accounting.tally import Sum
-from otelcost.core.money import to_usd
+from otelcost.core.money import Money, to_usd
 from otelcost.evals.attempt import Attempt
 from otelcost.evals.bill import SuiteBill
 from otelcost.evals.endpoints import Endpoint, Remote
 from otelcost.evals.errors import AttemptError
 from otelcost.evals.plan import Arm, Plan
-from otelcost.evals.recordings import Recordings
+from otelcost.evals.recordings import Mode, Recordings
 from otelcost.evals.scorers.base import Scorer
+from otelcost.evals.spend import TARGET, Role
 from otelcost.evals.targets.shell import Shell
 from otelcost.reports.model import Part
 
 
 class Payer(Part):
-    role: Literal["pipeline", "judge"]
+    role: Role
     type: str
     model: str | None
     requests: int  # one for each attempt; for a shell target, runs of the command
@@ -62,28 +63,21 @@ def _target(plan: Plan, arm: Arm) -> TargetForecast:
     attempts = [
         dataclasses.replace(each, runtime=replaying, charges=[]) for each in arm.attempts if not each.is_carried
     ]
-    payers = []
-    for at, payer in enumerate(plan.payers(arm)):
-        if at and not isinstance(payer, Endpoint):
-            continue
-        sums = [spent for each in attempts if (spent := _replayed(each, at, payer, arm)) is not None]
-        known = [] if any(each.unbounded for each in sums) else [each.amount for each in sums]
-        if known and payer.type == "trace":  # several attempts may read the same one
-            known = [SuiteBill(True, attempts).priced.amount, *[0] * (len(known) - 1)]
-        mode, is_paid = plan.options.cache, isinstance(payer, Remote | Shell)
-        unpaid = len(attempts) if mode == "replay" or not is_paid else len(sums) if mode == "auto" else 0
-        is_free = payer.type == "saved" or not attempts
-        payers.append(
-            Payer(
-                role="judge" if at else "pipeline",
-                type=payer.type,
-                model=payer.model if isinstance(payer, Endpoint) else None,
-                requests=len(attempts),
-                recorded=len(sums),
-                paid=len(attempts) - unpaid,
-                forecast_usd=to_usd(sum(known) * len(attempts) // (len(known) or 1)) if known or is_free else None,
-            )
-        )
+    target, mode = arm.target, plan.options.cache
+    sums = [_replayed(each, TARGET, target, arm) for each in attempts]
+    # Several attempts may read the same trace.
+    whole = SuiteBill(True, attempts).priced.amount if target.type == "trace" else None
+    model = target.model if isinstance(target, Endpoint) else None
+    payers = [
+        _payer("pipeline", target.type, model, sums, mode if isinstance(target, Remote | Shell) else "replay", whole)
+    ]
+    # Each case may have a judge of its own, so those that call one model share a row.
+    judges: dict[tuple[str, str], list[Sum | None]] = {}
+    for attempt in attempts:
+        for at, scorer in enumerate(plan.scorers[attempt.case.id], 1):
+            if isinstance(scorer, Endpoint):
+                judges.setdefault((scorer.type, scorer.model), []).append(_replayed(attempt, at, scorer, arm))
+    payers += [_payer("judge", kind, model, sums, mode) for (kind, model), sums in judges.items()]
     amounts = [each.forecast_usd for each in payers]
     return TargetForecast(
         name=arm.name,
@@ -92,6 +86,28 @@ def _target(plan: Plan, arm: Arm) -> TargetForecast:
         attempts=len(attempts),
         payers=payers,
         forecast_usd=None if None in amounts else sum(filter(None, amounts), Decimal(0)),
+    )
+
+
+def _payer(
+    role: Role, kind: str, model: str | None, requests: list[Sum | None], mode: Mode, whole: Money | None = None
+) -> Payer:
+    """`requests` has what each cost, where it was recorded. `whole` replaces their sum."""
+    sums = [each for each in requests if each is not None]
+    forecast_usd = None
+    if kind == "saved" or not requests:
+        forecast_usd = to_usd(0)
+    elif sums and not any(each.unbounded for each in sums):
+        recorded = sum(each.amount for each in sums) if whole is None else whole
+        forecast_usd = to_usd(recorded * len(requests) // len(sums))
+    return Payer(
+        role=role,
+        type=kind,
+        model=model,
+        requests=len(requests),
+        recorded=len(sums),
+        paid={"replay": 0, "auto": len(requests) - len(sums)}.get(mode, len(requests)),
+        forecast_usd=forecast_usd,
     )
 
 

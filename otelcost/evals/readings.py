@@ -22,6 +22,7 @@ from otelcost.engine.jobs import decode_job, jobs_of
 from otelcost.engine.sources import Account, Source, find_sources
 from otelcost.engine.workers import worker_count, workers
 from otelcost.evals.fields import as_text, in_key_order
+from otelcost.evals.questions import read_question
 from otelcost.evals.text_files import read_text
 from otelcost.formats.pieces import Log
 from otelcost.ledger.schema import is_ledger
@@ -37,6 +38,7 @@ class Reading(msgspec.Struct):
     calls: list[Call] | None = None  # None for a native trajectory, which has no place for them
     doubts: list[Doubt] = []
     problems: list[Problem] = []
+    question: str | None = None
 
 
 class _Native(msgspec.Struct):
@@ -64,7 +66,8 @@ def from_file(path: str, teachings: Teachings) -> Reading:
     problems = account.problems
     if any(batch.spans for batch in batches):
         reading, unread = from_spans(batches, teachings), sorted(account.doubts() - doubts_about(problems))
-        return msgspec.structs.replace(reading, doubts=[*reading.doubts, *unread], problems=problems)
+        doubts = [*reading.doubts, *unread]
+        return msgspec.structs.replace(reading, doubts=doubts, problems=problems, question=read_question(batches))
     if isinstance(document := _document(path), dict) and {"steps", "final_output"} & document.keys():
         try:
             return Reading(_from_native(document))

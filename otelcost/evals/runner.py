@@ -5,7 +5,7 @@ import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from otelcost.evals.attempt import Attempt, Score
 from otelcost.evals.budget import SuiteWallet
@@ -23,7 +23,7 @@ _LAST_SPANS_SECONDS = 2  # for a killed command's attempt to hand in the spans t
 @dataclasses.dataclass
 class Runner:
     target: Target
-    scorers: Sequence[Scorer]
+    scorers: Mapping[str, Sequence[Scorer]]  # by the case's id
     runtime: Runtime
     wallet: SuiteWallet | None = None
     concurrency: int = 1
@@ -53,7 +53,7 @@ class Runner:
         return halt
 
     def _dispatch(self, attempts: list[Attempt], waiting: deque[int]) -> None:
-        waits = any(each.waits for each in (self.target, *self.scorers))
+        waits = self.target.waits or any(scorer.waits for each in self.scorers.values() for scorer in each)
         finished: queue.SimpleQueue[int] = queue.SimpleQueue()
         running: set[int] = set()
         deadline = None
@@ -103,7 +103,7 @@ class Runner:
         try:
             with attempt.turn(TARGET):
                 attempt.answer = answer = self.target.answer(attempt)
-            for payer, scorer in enumerate(self.scorers, 1):
+            for payer, scorer in enumerate(self.scorers[attempt.case.id], 1):
                 if attempt.case.id in self._passed:
                     break
                 name = f"{scorer.type}: "

@@ -2,32 +2,34 @@
 
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from otelcost.config.yaml_file import Section
-from otelcost.evals.cases import Dataset
-from otelcost.evals.fields import Name, lacking, typed
+from otelcost.evals.datasets import Dataset
+from otelcost.evals.fields import Described, Name, none_as_empty, typed
 from otelcost.evals.scorers import AnyScorer
 from otelcost.evals.targets import AnyTarget
 
 Require = Literal["all", "majority", "any"]
+GateType = Literal["pass_rate", "mean_score", "accuracy", "macro_f1"]
 
-_CLASSIFY = "use the exact scorer with a pass_rate gate"
 
-
-class Gate(Section):
-    type: Literal["pass_rate", "mean_score"]
+class Gate(Described):
+    type: GateType
     min: Decimal
     scorer: str | None = None
+    decides: bool = False  # in place of the rule that every case must pass
 
     @model_validator(mode="after")
     def _fits_its_type(self) -> Self:
-        if self.type == "pass_rate" and not 0 <= self.min <= 1:
-            raise ValueError(f"a pass_rate is from 0 to 1, not {self.min}: write 0.95 for 95%")
-        if self.type == "pass_rate" and self.scorer:
+        if self.type != "mean_score" and not 0 <= self.min <= 1:
+            raise ValueError(f"{self.type} is from 0 to 1, not {self.min}: write 0.95 for 95%")
+        if self.type != "mean_score" and self.scorer:
             raise ValueError("only a mean_score gate takes a `scorer`")
+        if self.type != "pass_rate" and self.decides:
+            raise ValueError("only a pass_rate gate takes `decides`, since only it counts every failed case")
         return self
 
 
@@ -36,7 +38,7 @@ class Trials(Section):
     require: Require = "all"
 
 
-_gate_type = typed("gate", ("pass_rate", "mean_score"))
+_gate_type = typed("gate", get_args(GateType))
 
 
 class RunSection(Section):
@@ -48,26 +50,20 @@ class RunSection(Section):
     gates: tuple[Annotated[Gate, BeforeValidator(_gate_type)], ...] = ()
     matrix: tuple[Name, ...] | None = None
     classification: bool = False
-    history: bool = False
+    history: bool = False  # EvalCore's store of past runs, which no verdict depends on
 
-    @field_validator("classification", "history")
-    @classmethod
-    def _is_off(cls, is_on: bool, info: Any) -> bool:
-        if is_on:
-            instead = (
-                _CLASSIFY if info.field_name == "classification" else "keep JSON reports, and `otelcost diff` them"
-            )
-            raise lacking(f"run.{info.field_name}", instead)
-        return is_on
+    @property
+    def classifies(self) -> bool:
+        return self.classification or any(gate.type in ("accuracy", "macro_f1") for gate in self.gates)
 
 
-class Suite(Section):
+class Suite(Described):
     targets: dict[Name, AnyTarget]
     datasets: tuple[Dataset, ...]
-    scorers: tuple[AnyScorer, ...]
-    run: Annotated[RunSection, BeforeValidator(lambda it: {} if it is None else it)] = Field(default_factory=RunSection)
+    scorers: Annotated[tuple[AnyScorer, ...], BeforeValidator(lambda it: () if it is None else it)] = ()
+    run: Annotated[RunSection, BeforeValidator(none_as_empty)] = Field(default_factory=RunSection)
 
-    @field_validator("targets", "datasets", "scorers", mode="before")
+    @field_validator("targets", "datasets", mode="before")
     @classmethod
     def _not_empty(cls, given: Any) -> Any:
         if not given:
@@ -76,10 +72,6 @@ class Suite(Section):
 
     @model_validator(mode="after")
     def _names_are_known(self) -> Self:
-        types = {scorer.type for scorer in self.scorers}
-        for gate in self.run.gates:
-            if gate.scorer and gate.scorer not in types:
-                raise ValueError(f"run.gates: no scorer has the type '{gate.scorer}': use {', '.join(sorted(types))}")
         if self.run.matrix is not None and (fault := self.fault_in(self.run.matrix)):
             raise ValueError(f"run.matrix: {fault}")
         return self

@@ -1,13 +1,15 @@
 """Every form of the report."""
 
 import json
+import re
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
 from tests.support.browser import chromium, opened
-from tests.support.evals import answering, native, report, run, traced, write_suite
+from tests.support.evals import answering, judge, model, native, questions, report, run, traced, write_suite
+from tests.support.provider import Reply
 from tests.support.spans import chat
 from tests.support.tools import cli
 
@@ -34,7 +36,11 @@ def test_every_form_says_that_a_total_is_a_floor_and_gives_the_same_bytes_again(
 
 @pytest.mark.parametrize("form", ["table", "markdown", "junit", "html"])
 def test_users_text_stays_text(form):
-    write_suite([native(steps=[ODD], output=ODD) | {"id": ODD}], [{"type": "exact", "value": "no"}])
+    write_suite(
+        [native(steps=[ODD], output=ODD) | {"id": ODD, "input": ODD, "tags": ODD, "expected": ODD, ODD: 1}],
+        [{"type": "exact", "value": "no"}],
+        classification=True,
+    )
     said = run("--format", form).stdout
     assert "expected" in said
     assert not {"\x1b", "\x00"} & set(said)
@@ -72,6 +78,48 @@ def test_the_page_fits_a_phone_and_opens_into_steps():
     with chromium() as browser, opened(browser, Path("page.html").absolute(), width=375) as page:
         page.locator(".case summary").first.click()
         assert page.locator(".case ol code").inner_text().startswith("<b>&|")
+
+
+def test_the_page_leads_with_the_verdict_and_shows_whole_what_explains_a_failure(provider):
+    sentence = "It goes on. " * 200 + "So it is rude."
+    steps = [*["look"] * 40, {"tool": "refund", "input": {"why": "x" * 2000 + "the end"}}, "look"]
+    provider.script(Reply(json.dumps({"score": 0, "reason": sentence})))
+    rules = {"type": "trajectory", "rules": [{"must_not_call": "refund"}]}
+    write_suite([native(steps=steps, input="Can I have it back?")], [rules, judge(provider)])
+    run("--format", "html", "-o", "page.html")
+    with chromium() as browser, opened(browser, Path("page.html").absolute(), width=375) as page:
+        assert page.locator("section.card").first.get_attribute("id") == "verdict"
+        for _ in ("closed", "open"):
+            assert all(words in page.locator(".case").inner_text() for words in ("Can I have it back?", sentence))
+            page.locator(".case summary").click()
+        page.locator(".case summary").click()
+        step = page.locator(".at-fault")
+        assert (step.get_attribute("value"), step.inner_text().endswith('the end"}')) == ("41", True)
+
+
+def test_the_page_puts_failed_trials_first_and_keeps_each_reason(provider):
+    provider.script(*[Reply()] * 6, *(Reply(f"wrong {at}") for at in range(6)), Reply("wrong 0"))
+    write_suite(questions(1), [{"type": "exact", "value": "ok"}], model(provider), trials=13, concurrency=1)
+    page = run("--format", "html").stdout
+    assert re.findall(r"Trial (\d+)", page) == ["7", "8", "9", "10", "11", "12"]
+    assert "7 more trials" in page
+
+
+@pytest.mark.parametrize(
+    "recorded",
+    [
+        {"input.value": "Is it late?"},
+        {
+            "gen_ai.input.messages": json.dumps(
+                [{"role": "user", "parts": [{"type": "text", "content": "Is it late?"}]}]
+            )
+        },
+        {"llm.input_messages.1.message.role": "user", "llm.input_messages.1.message.content": "Is it late?"},
+    ],
+)
+def test_the_page_finds_the_question_in_the_trace_and_the_json_keeps_none(recorded):
+    write_suite([traced("run", chat(more={"output.value": "ok", **recorded}))])
+    assert ["Is it late?" in run("--format", form).stdout for form in ("html", "json")] == [True, False]
 
 
 @pytest.mark.parametrize("form", FORMS)

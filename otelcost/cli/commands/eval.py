@@ -26,6 +26,9 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @options.output
 @click.option("--target", metavar="NAME", help="Run this target, where the suite has several.")
 @click.option("--matrix", metavar="A,B", help="Run and compare these targets, each with a budget of its own.")
+@click.option(
+    "--tag", "tags", metavar="TAG", multiple=True, help="Run only the cases with this tag. Repeat it for more."
+)
 @click.option("--outputs", type=_FILE, help='Grade saved answers instead: a {"id", "output"} on each line.')
 @options.budget("Start nothing once N dollars are spent, and exit 1. Replaces run.budget_usd.")
 @options.allow_unpriced
@@ -59,11 +62,13 @@ def command(
 ) -> None:
     """Run the cases in SUITE (default evals.yaml), and count every dollar that they cost.
 
-    Exits 1 if a case or a gate fails, or the run is over budget or halted.
+    Exits 1 if a case or a gate fails, or the run is over budget or halted. Under a pass_rate gate with
+    `decides: true`, some cases may fail.
 
     \b
     Examples:
       otelcost eval evals.yaml
+      otelcost eval evals.yaml --tag smoke
       otelcost eval evals.yaml --cache replay --format junit -o results.xml
       otelcost eval evals.yaml --matrix small,large --budget-usd 2
     """

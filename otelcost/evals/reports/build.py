@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
+from itertools import batched
 from typing import Any, NamedTuple
 
 from otelcost.accounting.tally import NOTHING, UNBOUNDED, Sum, total_of
@@ -13,6 +14,7 @@ from otelcost.evals.bill import SuiteBill
 from otelcost.evals.fields import as_text
 from otelcost.evals.plan import Arm, Plan
 from otelcost.evals.reports import verdicts, wording
+from otelcost.evals.reports.classification import classify
 from otelcost.evals.reports.model import AttemptResult, CaseResult, EvalReport, Summary, TargetResult
 from otelcost.evals.resume import checkpoint
 from otelcost.reports.build import build_report, cost_fields, row_fields
@@ -34,7 +36,9 @@ class ArmResult(NamedTuple):
 
 def arm_result(plan: Plan, arm: Arm) -> ArmResult:
     trials = plan.suite.run.trials.count
-    cases = [_case(plan, arm, arm.attempts[at : at + trials]) for at in range(0, len(arm.attempts), trials)]
+    by_case = list(batched(arm.attempts, trials, strict=True))
+    cases = [_case(plan, arm, each) for each in by_case]
+    labels = classify(by_case) if plan.suite.run.classifies else None
     bill = SuiteBill(arm.reads_traces, arm.attempts)
     summary = _summary(bill, cases)
     rows = len(cases) - summary["not_dispatched"]
@@ -42,9 +46,10 @@ def arm_result(plan: Plan, arm: Arm) -> ArmResult:
     target = TargetResult(
         name=arm.name,
         cost_per_pass_usd=round(usd / passed, 12) if usd is not None and passed else None,
-        gates=[verdicts.check_gate(gate, arm.attempts, summary["pass_rate"]) for gate in plan.suite.run.gates],
+        gates=[verdicts.check_gate(gate, arm.attempts, summary["pass_rate"], labels) for gate in plan.suite.run.gates],
         budget=plan.limit and check_budget(bill.budgeted(), plan.limit, halt=arm.halt, rows=rows),
         halted=arm.halt,
+        classification=labels,
         **summary,
     )
     return ArmResult(target, cases, arm.attempts, bill, _report(plan, bill, arm.attempts))
@@ -74,10 +79,11 @@ def build_eval_report(plan: Plan, arms: Sequence[ArmResult]) -> EvalReport:
         "budget": _joint_budget([arm.target for arm in arms]),
     }
     del shared["version"]
+    allowed = ("passed", "failed") if any(gate.decides for gate in plan.suite.run.gates) else ("passed",)
     return EvalReport(
         **shared,
         suite=str(plan.path),
-        passed=not failures and all(case.status == "passed" for case in cases),
+        passed=not failures and all(case.status in allowed for case in cases),
         halted=any(arm.target.halted for arm in arms),
         failures=failures,
         summary=Summary(**_summary(bill, cases)),
@@ -86,7 +92,8 @@ def build_eval_report(plan: Plan, arms: Sequence[ArmResult]) -> EvalReport:
     )
 
 
-def _case(plan: Plan, arm: Arm, attempts: list[Attempt]) -> CaseResult:
+def _case(plan: Plan, arm: Arm, attempts: Sequence[Attempt]) -> CaseResult:
+    case = attempts[0].case
     status = verdicts.case_status(attempts, plan.require)
     reasons = [] if status == "passed" else verdicts.reasons(attempts)
     if status == "not-dispatched":
@@ -94,7 +101,10 @@ def _case(plan: Plan, arm: Arm, attempts: list[Attempt]) -> CaseResult:
     parts = [(each.spent("pipeline"), each.spent("judge")) for each in attempts]
     pipeline, judge = map(total_of, zip(*parts, strict=True)) if parts[1:] else parts[0]
     return CaseResult(
-        id=attempts[0].case.id,
+        id=case.id,
+        tags=case.tags,
+        question=case.input or attempts[0].question,
+        expected=None if case.expected is None else as_text(case.expected),
         target=arm.name,
         status=status,
         reasons=reasons,

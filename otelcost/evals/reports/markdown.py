@@ -13,12 +13,14 @@ if TYPE_CHECKING:
 def render(report: EvalReport) -> str:
     failed = [case for case in report.cases if case.status == "failed"]
     reasons = bullets(f"{wording.name(report, case)}: {reason}" for case in failed for reason in case.reasons)
+    labels = wording.label_grid(report)
     parts = [
         f"**{'Passed' if report.passed else 'Failed'}:** {escape(wording.last_line(report))}",
         bullets(
             [*(f"FAILED, {each}" for each in report.failures), *wording.spend_lines(report), *wording.held(report)]
         ),
         table(wording.matrix_grid(report)) if len(report.targets) > 1 else "",
+        table(labels) if labels.rows else "",
         reasons and f"**Why cases failed**\n\n{reasons}",
         table(wording.case_grid(report)),
         *explanations(report),

@@ -36,6 +36,9 @@ class CaseResult(Spend):
     status: CaseStatus
     reasons: list[str]
     attempts: list[AttemptResult]
+    tags: tuple[str, ...] = ()
+    question: str | None = Field(default=None, exclude=True)  # for the page: the JSON keeps no prompts
+    expected: str | None = Field(default=None, exclude=True)
 
 
 class GateResult(Part):
@@ -44,6 +47,23 @@ class GateResult(Part):
     min: Decimal
     value: float | None  # None when there was nothing to measure
     passed: bool
+    decides: bool = False
+
+
+class LabelResult(Part):
+    label: str
+    support: int  # the cases that expect it
+    precision: float
+    recall: float
+    f1: float
+
+
+class Classification(Part):
+    labeled_cases: int
+    unlabeled_cases: int
+    accuracy: float | None  # None when no case has a label
+    macro_f1: float | None
+    per_class: list[LabelResult]
 
 
 class Summary(Spend):
@@ -62,6 +82,7 @@ class TargetResult(Summary):
     gates: list[GateResult]
     budget: Budget | None
     halted: str | None  # the reason
+    classification: Classification | None = None
 
 
 class EvalReport(Report):

@@ -22,6 +22,8 @@ def render(report: EvalReport, width: int = 80, colour: bool = False) -> str:
     parts: list[RenderableType] = list(terminal.explanations(report))
     if len(report.targets) > 1:
         parts += ["", terminal.table(wording.matrix_grid(report))]
+    if (labels := wording.label_grid(report)).rows:
+        parts += ["", terminal.table(labels)]
     parts.append("")
     if report.cost.calls and not report.cost.complete:
         parts.append(terminal.text("  ".join(outline.headline(report.cost)), "bold yellow"))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from otelcost.evals.attempt import Attempt
-from otelcost.evals.reports.model import CaseStatus, GateResult
+from otelcost.evals.reports.model import CaseStatus, Classification, GateResult
 from otelcost.evals.suite import Gate, Require
 
 _ROUNDING = 1e-9
@@ -31,11 +31,15 @@ def reasons(attempts: Sequence[Attempt]) -> list[str]:
     return [f"trial {', '.join(map(str, numbers))}: {fault}" for fault, numbers in trials.items()]
 
 
-def check_gate(gate: Gate, attempts: Sequence[Attempt], pass_rate: float) -> GateResult:
+def check_gate(gate: Gate, attempts: Sequence[Attempt], pass_rate: float, labels: Classification | None) -> GateResult:
     value: float | None = pass_rate
     if gate.type == "mean_score":
         chosen = (score for attempt in attempts for score in attempt.scores if gate.scorer in (None, score.scorer))
         scores = [score.score for score in chosen if score.score is not None]
         value = fmean(scores) if scores else None
+    elif gate.type != "pass_rate":
+        value = getattr(labels, gate.type)
     passed = value is not None and value >= float(gate.min) - _ROUNDING
-    return GateResult(type=gate.type, scorer=gate.scorer, min=gate.min, value=value, passed=passed)
+    return GateResult(
+        type=gate.type, scorer=gate.scorer, min=gate.min, value=value, passed=passed, decides=gate.decides
+    )

@@ -38,8 +38,10 @@ def cost(row: Row) -> str:
 def gate(result: GateResult) -> str:
     name = result.type + (f" of {result.scorer}" if result.scorer else "")
     if result.value is None:
-        return f"{name} cannot be verified: there are no scores"
-    return f"{name} {result.value:.4g} {'meets' if result.passed else 'is below'} the minimum of {result.min}"
+        why = "there are no scores" if result.type == "mean_score" else "no case has an `expected`"
+        return f"{name} cannot be verified: {why}"
+    line = f"{name} {result.value:.4g} {'meets' if result.passed else 'is below'} the minimum of {result.min}"
+    return line + (", so failed cases do not fail the run" if result.decides and result.passed else "")
 
 
 def name(report: EvalReport, case: CaseResult) -> str:
@@ -63,11 +65,14 @@ def recorded(report: EvalReport) -> list[str]:
 
 
 def held(report: EvalReport) -> list[str]:
-    """The budgets and gates that held. The others are among the failures."""
+    """The budgets and gates that held, and the classification. The others are among the failures."""
     lines = []
     for target in report.targets:
         own = [outline.budget_line(target.budget)] if target.budget and not target.budget.reason else []
         own += [f"Gate: {gate(each)}" for each in target.gates if each.passed]
+        if (labels := target.classification) and labels.labeled_cases:
+            figures = f"accuracy {labels.accuracy:.4g}, macro F1 {labels.macro_f1:.4g}"
+            own.append(f"Classification: {figures}, over {count(labels.labeled_cases, 'case')} with a label")
         lines += [f"{target.name}: {line}" if len(report.targets) > 1 else line for line in own]
     return lines
 
@@ -88,6 +93,20 @@ def matrix_grid(report: EvalReport) -> Grid:
         passes = f"{each.passed:,}/{each.total:,}"
         rows.append([each.name, passes, outline.percent(each.pass_rate), cost(each), per_pass])
     return Grid(["target", "passed", "pass rate", "cost", "cost per pass"], {0}, rows)
+
+
+def label_grid(report: EvalReport) -> Grid:
+    rows = [
+        [
+            f"{target.name}/{each.label}" if len(report.targets) > 1 else each.label,
+            f"{each.support:,}",
+            *(f"{share:.3f}" for share in (each.precision, each.recall, each.f1)),
+        ]
+        for target in report.targets
+        if target.classification
+        for each in target.classification.per_class
+    ]
+    return Grid(["label", "cases", "precision", "recall", "F1"], {0}, rows)
 
 
 def forecast_grid(forecast: Forecast) -> Grid:

@@ -1,6 +1,7 @@
 """What every scorer shares."""
 
 from abc import abstractmethod
+from typing import Self
 
 from otelcost.dialects.trajectory.model import Trajectory
 from otelcost.evals.attempt import Attempt, Component, Score
@@ -10,6 +11,10 @@ class Scorer(Component):
     @abstractmethod
     def score(self, answer: Trajectory, attempt: Attempt) -> Score:
         """Raises AttemptError when it could not grade at all."""
+
+    def named_in(self, folder: str) -> Self:
+        """As a file in this folder means it, with its paths from the suite's folder."""
+        return self
 
     def verdict(self, fault: str | None) -> Score:
         return Score(scorer=self.type, score=0.0 if fault else 1.0, passed=not fault, reason=fault or None)

@@ -1,8 +1,9 @@
 """The answer is JSON that fits a schema."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import msgspec
 from pydantic import Field, PrivateAttr
@@ -19,6 +20,9 @@ class JsonSchema(TextScorer):
     type: Literal["json-schema"]
     file: Name = Field(validation_alias="schema")
     _validator: Any = PrivateAttr(None)
+
+    def named_in(self, folder: str) -> Self:
+        return self.model_copy(update={"file": os.path.join(folder, self.file)})
 
     def files(self, folder: Path) -> list[Path]:
         return [folder / self.file]

@@ -1,15 +1,23 @@
-"""Rules about which tools ran, with what, and in which order."""
+"""Rules about which tools ran, with what, how often, and in which order."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Discriminator, Field, Tag
+from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from otelcost.config.yaml_file import Section
 from otelcost.dialects.trajectory.model import Step, Trajectory
 from otelcost.evals.attempt import Attempt, Score
-from otelcost.evals.fields import Json, Name, Text, quoted, spellings
+from otelcost.evals.fields import Described, Json, Name, Text, none_as_empty, quoted, spellings
 from otelcost.evals.scorers.base import Scorer
 from otelcost.reports.words import count, listed
+
+_MOST_NAMED = 5
+
+
+class Fault(NamedTuple):
+    reason: str
+    steps: Sequence[int] = ()  # the positions of those that show it
 
 
 class Matcher(Section):
@@ -22,50 +30,83 @@ class Matcher(Section):
         return "equals" not in self.model_fields_set or _same(value, self.equals)
 
 
-class MustCall(Section):
+class MustCall(Described):
     must_call: Name
-    arguments: dict[Name, Matcher] = Field(default_factory=dict, validation_alias="with")
+    arguments: Annotated[dict[Name, Matcher], BeforeValidator(none_as_empty)] = Field(
+        default_factory=dict, validation_alias="with"
+    )
     after: Name | None = None
+    times: int | None = Field(None, ge=0, strict=True)
+    at_least: int | None = Field(None, ge=0, strict=True)
+    at_most: int | None = Field(None, ge=0, strict=True)
 
-    def fault(self, steps: list[Step], how_to_record: str) -> str | None:
+    @model_validator(mode="after")
+    def _can_hold_and_can_fail(self) -> Self:
+        if self.times is not None and (self.at_least, self.at_most) != (None, None):
+            raise ValueError("give `times`, or `at_least` and `at_most`, not both")
+        least, most = self._range()
+        if most is not None and least > most:
+            raise ValueError(f"at_least ({least}) is over at_most ({most}): lower it, or use must_not_call")
+        if not least and most is None:
+            raise ValueError("at_least: 0 always holds: add at_most")
+        return self
+
+    def _range(self) -> tuple[int, int | None]:
+        if self.times is not None:
+            return self.times, self.times
+        return 1 if self.at_least is None else self.at_least, self.at_most
+
+    def fault(self, steps: list[Step], how_to_record: str) -> Fault | None:
         rule = f"must_call {self.must_call}" + (f" after {self.after}" if self.after else "")
+        least, most = self._range()
         start = _first(steps, self.after) + 1 if self.after else 0
-        if start > len(steps):
-            return f"{rule}: {self.after} was never called"
-        calls = [step for step in steps[start:] if step.tool == self.must_call]
-        if not calls:
+        if start > len(steps) and least:
+            return Fault(f"{rule}: {self.after} was never called")
+        every = [at for at, step in enumerate(steps) if step.tool == self.must_call]
+        calls = [at for at in every if at >= start]
+        if not calls and least:
             if self.after:
-                return f"{rule}: not called after it"
-            return f"{rule}: never called ({listed(step.tool for step in steps) or 'no tool'} ran)"
-        if not self.arguments or any(map(self._matches, calls)):
+                return Fault(f"{rule}: not called after it", [*every[:_MOST_NAMED], start - 1])
+            return Fault(f"{rule}: never called ({listed(step.tool for step in steps) or 'no tool'} ran)")
+        matching = [at for at in calls if self._matches(steps[at])]
+        # A call whose arguments were not recorded may match, or may not.
+        possible = len(matching) + sum(steps[at].input is None for at in calls if self.arguments)
+        called = f"called {count(len(matching), 'time')}" + (" with these arguments" if self.arguments else "")
+        if most is not None and len(matching) > most:
+            return Fault(f"{rule}: {called}, and the most allowed is {most}", matching[most:][:_MOST_NAMED])
+        if len(matching) >= least and (most is None or possible <= most):
             return None
-        if any(step.input is None for step in calls):
-            return f"{rule}: cannot be checked: the trace does not record its arguments; {how_to_record}"
-        return f"{rule}: no call matches `with`; the first had {quoted(calls[0].input)}"
+        if possible >= least:
+            return Fault(f"{rule}: cannot be checked: the trace does not record its arguments; {how_to_record}")
+        others = sorted({*calls} - {*matching})[:_MOST_NAMED]
+        if least == 1:
+            return Fault(f"{rule}: no call matches `with`; the first had {quoted(steps[calls[0]].input)}", others)
+        return Fault(f"{rule}: {called}, and the least allowed is {least}", others)
 
     def _matches(self, step: Step) -> bool:
         given = step.input if isinstance(step.input, dict) else {}
         return all(name in given and matcher.matches(given[name]) for name, matcher in self.arguments.items())
 
 
-class MustNotCall(Section):
+class MustNotCall(Described):
     must_not_call: Name
     before: Name | None = None
 
-    def fault(self, steps: list[Step], how_to_record: str) -> str | None:
+    def fault(self, steps: list[Step], how_to_record: str) -> Fault | None:
         at = _first(steps, self.must_not_call)
         if at >= (_first(steps, self.before) if self.before else len(steps)):
             return None
         before = f" before {self.before}" if self.before else ""
-        return f"must_not_call {self.must_not_call}{before}: called at step {at + 1}"
+        return Fault(f"must_not_call {self.must_not_call}{before}: called at step {at + 1}", [at])
 
 
-class MaxSteps(Section):
+class MaxSteps(Described):
     max_steps: int = Field(ge=0)
 
-    def fault(self, steps: list[Step], how_to_record: str) -> str | None:
-        is_over = len(steps) > self.max_steps
-        return f"max_steps {self.max_steps}: there were {count(len(steps), 'step')}" if is_over else None
+    def fault(self, steps: list[Step], how_to_record: str) -> Fault | None:
+        if len(steps) <= self.max_steps:
+            return None
+        return Fault(f"max_steps {self.max_steps}: there were {count(len(steps), 'step')}", [self.max_steps])
 
 
 def _kind(rule: Any) -> str | None:
@@ -90,8 +131,9 @@ class TrajectoryRules(Scorer):
     def score(self, answer: Trajectory, attempt: Attempt) -> Score:
         if answer.steps is None:
             return self.verdict(f"cannot be checked: the tool calls were not recorded; {answer.how_to_record}")
-        faults = [rule.fault(answer.steps, answer.how_to_record) for rule in self.rules]
-        return self.verdict("; ".join(filter(None, faults)))
+        faults = [fault for rule in self.rules if (fault := rule.fault(answer.steps, answer.how_to_record))]
+        numbers = tuple(sorted({at + 1 for fault in faults for at in fault.steps}))
+        return self.verdict("; ".join(fault.reason for fault in faults)).model_copy(update={"steps_at_fault": numbers})
 
 
 def _first(steps: list[Step], tool: str) -> int:

@@ -32,6 +32,7 @@ class Trace(Target):
     def answer(self, attempt: Attempt) -> Trajectory:
         path = attempt.case.trace or ""
         reading = self._read[path] = self._read.get(path) or from_file(path, attempt.rates[TARGET].teachings)
+        attempt.question = reading.question
         if reading.calls is not None:
             attempt.charge(Charge(TARGET, reading.calls, is_recorded=True, doubts=reading.doubts))
         if problems := reading.problems:  # the part that is lost may hold the very step that a rule forbids
