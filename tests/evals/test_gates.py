@@ -85,7 +85,7 @@ def test_a_rule_counts_the_calls_that_match(rule, steps, fault):
     assert fault in found if fault else not found
 
 
-@pytest.mark.parametrize("rule", [{"times": 1, "at_most": 2}, {"at_most": 0}, {"at_least": 0}, {"times": True}])
+@pytest.mark.parametrize("rule", [{"times": 1, "at_most": 2}, {"at_most": 0}, {"at_least": 0}, {"times": 1.5}])
 def test_a_count_that_makes_no_sense_is_refused(rule):
     write_suite([native()], [{"type": "trajectory", "rules": [{"must_call": "pay", **rule}]}])
     assert run().exit_code == 2

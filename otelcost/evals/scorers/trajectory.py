@@ -36,9 +36,9 @@ class MustCall(Described):
         default_factory=dict, validation_alias="with"
     )
     after: Name | None = None
-    times: int | None = Field(None, ge=0, strict=True)
-    at_least: int | None = Field(None, ge=0, strict=True)
-    at_most: int | None = Field(None, ge=0, strict=True)
+    times: int | None = Field(None, ge=0)
+    at_least: int | None = Field(None, ge=0)
+    at_most: int | None = Field(None, ge=0)
 
     @model_validator(mode="after")
     def _can_hold_and_can_fail(self) -> Self:
@@ -66,7 +66,7 @@ class MustCall(Described):
         calls = [at for at in every if at >= start]
         if not calls and least:
             if self.after:
-                return Fault(f"{rule}: not called after it", [*every[:_MOST_NAMED], start - 1])
+                return Fault(f"{rule}: not called after it", every[:_MOST_NAMED])
             return Fault(f"{rule}: never called ({listed(step.tool for step in steps) or 'no tool'} ran)")
         matching = [at for at in calls if self._matches(steps[at])]
         # A call whose arguments were not recorded may match, or may not.
