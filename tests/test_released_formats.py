@@ -9,7 +9,6 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
-import yaml
 
 import otelcost
 from otelcost.ledger.writer import LedgerWriter
@@ -39,15 +38,15 @@ def keeps_all_of(old, new):
 def test_a_ledger_gives_its_report_and_is_left_as_it_was():
     before = Path("ledger.db").read_bytes()
     now = exact(cli("analyze", "ledger.db", "--by", "user", "--format", "json").stdout)
-    assert keeps_all_of(exact(Path("report.json").read_text()), now)
+    old = exact(Path("report.json").read_text())
+    assert set(old.pop("notes")) < set(now["notes"])  # it did not tell a cache count of 0 from one that was left out
+    assert keeps_all_of(old, now)
     assert Path("ledger.db").read_bytes() == before
 
 
 @pytest.mark.parametrize("options", [{"by": "call,user,tags"}, {"where": {"tags": "beta"}}])
 def test_a_ledger_equals_its_spans(options):
-    # Its rows do not tell a count of 0 from one that was left out.
-    config = yaml.safe_load(Path("otelcost.yaml").read_text()) | {"emitters": {"app": {"caching": False}}}
-    assert otelcost.analyze("ledger.db", **options) == otelcost.analyze("spans.jsonl", config=config, **options)
+    assert otelcost.analyze("ledger.db", **options) == otelcost.analyze("spans.jsonl", **options)
     assert otelcost.analyze("ledger.db", **options).cost.quantities["web_search"] == 2
 
 

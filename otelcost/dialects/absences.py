@@ -25,6 +25,10 @@ _OMIT_ZEROS_ON_ANY_SCOPE = ("ai.operationId", "litellm.call_id", "metadata.usage
 _CLAUDE = re.compile(r"claude-([a-z]+)-\d")
 
 
+def omits_only_zeros(scope: str) -> bool:
+    return scope.startswith(_OMIT_ZEROS)
+
+
 def mark_absences(span: Description, taught: Teaching) -> None:
     """After the emitter's own rules."""
     span.excluded |= CACHE * (taught.input_includes_cache is False)
@@ -33,7 +37,7 @@ def mark_absences(span: Description, taught: Teaching) -> None:
         return
     if "claude" in span.model.lower():  # its output count always has its thinking
         span.excluded |= UNCOUNTED_CACHE
-    if not span.emitter.name.startswith(_OMIT_ZEROS) and span.keys.isdisjoint(_OMIT_ZEROS_ON_ANY_SCOPE):
+    if not omits_only_zeros(span.emitter.name) and span.keys.isdisjoint(_OMIT_ZEROS_ON_ANY_SCOPE):
         span.traits |= 0 if "reasoning" in span.counted else traits.NO_REASONING_COUNT
         if not span.has_cache_counts:
             span.traits |= traits.OMITS_CACHE

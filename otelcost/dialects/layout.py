@@ -42,7 +42,7 @@ _KNOWN |= {*names.TOOL_NAME, *names.AGENT_NAME, names.ERROR_TYPE, names.STOP_REA
 
 
 @lru_cache(maxsize=4096)
-def _is_unread(key: str) -> bool:
+def is_unread(key: str) -> bool:
     if key in _KNOWN or payloads.reader_for(key):
         return False
     return bool(names.USAGE_LIKE.search(key)) and not names.NOT_USAGE.search(key)
@@ -61,7 +61,7 @@ def _is_raw(key: str, field: str) -> bool:
 _MATTERS: Memo[str, bool] = Memo(
     lambda key: (
         bool(key in _KNOWN or payloads.reader_for(key) or payloads.LITELLM_RAW.fullmatch(key) or _is_recorded(key))
-        or _is_unread(key)
+        or is_unread(key)
     ),
     limit=1 << 16,
 )
@@ -81,7 +81,7 @@ class Layout:
         named = dict(chain(*(each.units for each in self._emitters), taught.units))
         units = {key: unit for key, unit in named.items() if key in present}
         self.ignored = frozenset(key for key, unit in named.items() if unit == IGNORE)
-        self.unread = tuple(key for key in keys if _is_unread(key) and key not in units)
+        self.unread = tuple(key for key in keys if is_unread(key) and key not in units)
         own = {unit: (key,) for key, unit in units.items() if unit != IGNORE}
         self.is_teachable = bool(self.unread or own)
         self._model = own.pop(MODEL, ())

@@ -224,7 +224,8 @@ USAGE_LIKE = re.compile(
     r"""(?:in|out|input|output|prompt|completion|total|cached?|read|write|creation|reasoning|thoughts?|thinking|num)
         [._-]?tokens?(?:[._-]?count)?$
       | usage[._].*tokens | token[._-]?(?:count|usage) | (?:^|[._])tokens$
-      | tokens?[._](?:in|out|input|output|prompt|completion|total|used)$""",
+      | tokens?[._](?:in|out|input|output|prompt|completion|total|used)$
+      | (?:^|\.)tokens\.\w+$""",
     re.VERBOSE | re.IGNORECASE,
 )
 # Nothing in these says whose tokens they are.

@@ -16,7 +16,7 @@ def may_be_of_use(key: str) -> bool:
 
 def note_short(found: set[str], attributes: Mapping[str, Any]) -> None:
     for key, value in attributes.items():
-        is_short = type(value) is int or (type(value) is str and len(value) <= _LONGEST)
+        is_short = type(value) in (int, float) or (type(value) is str and len(value) <= _LONGEST)
         if is_short and len(found) < MOST_KEYS and may_be_of_use(key):
             found.add(key)
 

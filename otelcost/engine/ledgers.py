@@ -10,6 +10,7 @@ from otelcost.accounting.query import Query
 from otelcost.core.doubts import DELETED, Doubt
 from otelcost.core.errors import OtelcostError, Problem
 from otelcost.core.teaching import Teachings
+from otelcost.core.times import SECOND, instant
 from otelcost.dialects.observer import Observer
 from otelcost.dialects.other_keys import did_you_mean
 from otelcost.engine.jobs import Job
@@ -83,11 +84,7 @@ def open_all(sources: list[Source], teachings: Teachings, account: Account, stac
     opened = []
     for source in sources:
         if is_copy := schema.lacks_its_log(source.location):
-            message = (
-                "its -wal file, with the newest spans, is missing, as when it is copied from a running server: "
-                "copy it with sqlite3 LEDGER \"VACUUM INTO 'copy.db'\" instead"
-            )
-            account.problems.append(Problem(source.name, message))
+            account.problems.append(Problem(source.name, schema.LOG_IS_MISSING))
         try:
             reader = stack.enter_context(LedgerReader(source.path, teachings, A_COPY if is_copy else READ_ONLY))
             opened.append(Ledger(source, reader))
@@ -107,7 +104,7 @@ def note_what_is_missing(ledgers: Sequence[Ledger], query: Query, account: Accou
     for ledger in ledgers:
         name, reader = ledger.source.name, ledger.reader
         try:
-            problems = [*reader.import_problems(), *_unkept(name, reader, query)]
+            problems = [*reader.import_problems(), *reader.unmappable(), *_unkept(name, reader, query)]
             for loss in reader.losses(has_come):
                 if loss.cause != STRANGERS:
                     problems.append(Problem(name, str(loss), loss.first, loss.last))
@@ -116,6 +113,7 @@ def note_what_is_missing(ledgers: Sequence[Ledger], query: Query, account: Accou
             account.problems += [each for each in problems if query.reaches([Doubt.about(each)])]
             if (until := reader.deleted_until()) is not None:
                 account.missing.add(Doubt(DELETED, end=until))
+            account.notes += [note for note in reader.notes() if note not in account.notes]
             account.other_keys |= reader.seen_keys()
         except sqlite3.Error as error:
             account.problems.append(Problem(name, unreadable(error)))
@@ -134,7 +132,7 @@ def _unkept(name: str, ledger: LedgerReader, query: Query) -> Iterator[Problem]:
         if without:
             spans = f"{without.spans:,} span{'s' * (without.spans > 1)}"
             message = f"'{key}' was not kept for {spans}, so some calls have no value for it"
-            yield Problem(name, f"{message}: use --since to start after it was added to ledger.keep", 0, without.latest)
+            yield Problem(name, f"{message}: use --since {instant(without.latest + SECOND)}", 0, without.latest)
 
 
 def unreadable(cause: object) -> str:

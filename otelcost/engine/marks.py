@@ -2,14 +2,14 @@
 
 import os
 import sqlite3
+from collections.abc import Iterable
 from contextlib import suppress
 from hashlib import blake2b
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
-from otelcost.core.errors import Problem
 from otelcost.engine import remote
 from otelcost.engine.sources import Source
 
@@ -22,6 +22,8 @@ class Mark(Struct):
     sample: bytes = b""  # a digest of their start and their end
     lines: int = 0
     records: int = 0
+    spans: int = 0
+    traces: list[str] = field(default_factory=list)  # the first and the last
 
 
 class Marks:
@@ -29,14 +31,12 @@ class Marks:
         self._db = connection
 
     def of(self, source: Source) -> Mark:
-        found = self._db.execute("SELECT mark FROM imports WHERE path = ?", (_path(source),)).fetchone()
+        found = self._db.execute("SELECT mark FROM imports WHERE path = ?", (path_of(source),)).fetchone()
         return msgspec.msgpack.decode(found[0], type=Mark) if found else Mark()
 
     def place_in(self, source: Source) -> Mark:
-        """Where to go on in a file that has changed. It may have grown, or have had another name."""
-        found = self._db.execute(
-            "SELECT mark FROM imports WHERE path = ? OR inode = ?", (_path(source), _inode(source))
-        )
+        """Where to go on in a file that may have grown, or have had another name. One that was replaced starts over."""
+        found = self._db.execute("SELECT mark FROM imports WHERE inode = ?", (_inode(source),))
         for mark in sorted((msgspec.msgpack.decode(each, type=Mark) for (each,) in found), key=lambda each: -each.done):
             # A file of the same size and another version has been rewritten.
             may_be_intact = mark.done < (source.size or 0) or mark.version == source.version
@@ -44,13 +44,14 @@ class Marks:
                 return mark
         return Mark()
 
-    def save(self, source: Source, mark: Mark, problems: list[Problem]) -> None:
-        encode, path = msgspec.msgpack.encode, _path(source)
-        self._db.execute("INSERT OR REPLACE INTO imports VALUES (?, ?, ?)", (path, _inode(source), encode(mark)))
-        if problems:
-            self._db.execute("INSERT OR REPLACE INTO import_problems VALUES (?, ?)", (path, encode(problems)))
-        else:
-            self._db.execute("DELETE FROM import_problems WHERE path = ?", (path,))
+    def begin(self, sources: Iterable[Source]) -> None:
+        """Until each is saved, the ledger says that it lacks spans."""
+        self._db.executemany("INSERT OR IGNORE INTO unfinished VALUES (?)", [(_name(each),) for each in sources])
+
+    def save(self, source: Source, mark: Mark) -> None:
+        saved = path_of(source), _inode(source), msgspec.msgpack.encode(mark)
+        self._db.execute("INSERT OR REPLACE INTO imports VALUES (?, ?, ?)", saved)
+        self._db.execute("DELETE FROM unfinished WHERE path = ?", (_name(source),))
 
 
 def can_grow(source: Source) -> bool:
@@ -66,10 +67,14 @@ def sample(source: Source, size: int) -> bytes:
     return b""
 
 
-def _path(source: Source) -> bytes:
+def path_of(source: Source) -> bytes:
     if source.size is None and not remote.is_url(source.path):  # each pipe has other data
         return os.urandom(16)
     return os.fsencode(source.name if remote.is_url(source.path) else os.path.realpath(source.location))
+
+
+def _name(source: Source) -> bytes:
+    return os.fsencode(source.name) if source.size is None else path_of(source)
 
 
 def _inode(source: Source) -> str | None:

@@ -69,7 +69,7 @@ def _pool(count: int) -> Executor:
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor
 
-    if sys.platform == "linux" and threading.active_count() == 1:
+    if sys.platform == "linux" and _is_one_thread():
         # Forking saves the imports, and is safe while there is only one thread.
         return ProcessPoolExecutor(count, multiprocessing.get_context("fork"), initializer=_start_worker)
     # Unlike multiprocessing's spawn, loky never runs the caller's script again, so it needs no main guard.
@@ -77,6 +77,12 @@ def _pool(count: int) -> Executor:
 
     pool: Executor = loky.ProcessPoolExecutor(count, initializer=_start_worker)
     return pool
+
+
+def _is_one_thread() -> bool:
+    with suppress(OSError):
+        return len(os.listdir("/proc/self/task")) == 1  # `threading` does not know those of Arrow or gRPC
+    return False
 
 
 def _widen_pipes(pool: Any) -> None:

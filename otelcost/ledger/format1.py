@@ -9,7 +9,8 @@ import msgspec
 
 from otelcost.core.doubts import LOST_SPANS, SAMPLED, Doubt
 from otelcost.core.observations import Call, Traces
-from otelcost.core.traits import CACHED_MEDIA_STATED, LIFETIME_STATED
+from otelcost.core.traits import CACHED_MEDIA_STATED, EMBEDDING, LIFETIME_STATED, OMITS_CACHE
+from otelcost.dialects.absences import omits_only_zeros
 from otelcost.dialects.description import as_text
 
 # They had the counts by position.
@@ -35,6 +36,7 @@ def traces(stored: dict[str, list[Any]]) -> Traces:
                 _upgrade_labels(seen[7])
                 if seen[6]:
                     _upgrade_claim(seen[6])
+                    _doubt_the_cache(seen[6])
     return msgspec.convert(stored, Traces)
 
 
@@ -60,6 +62,13 @@ def _upgrade_claim(claim: list[Any]) -> None:
     claim[2] |= LIFETIME_STATED if usage["cache_write_1h"] else 0
     claim[2] |= CACHED_MEDIA_STATED if usage["audio_cache_read"] else 0
     _upgrade_labels(claim[10])
+
+
+def _doubt_the_cache(claim: list[Any]) -> None:
+    """They had 0 for a count that was left out."""
+    scope, found, usage = claim[0], claim[2], claim[6]
+    if not (usage["cache_read"] or usage["cache_write"] or found & EMBEDDING or omits_only_zeros(scope)):
+        claim[2] |= OMITS_CACHE
 
 
 def _upgrade_labels(labels: dict[str, str] | None) -> None:

@@ -1,6 +1,7 @@
 """Reading a ledger, which a server may be writing. Rows are never changed, so an id marks a moment."""
 
 import json
+import os
 import sqlite3
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -12,7 +13,7 @@ import msgspec
 from otelcost.core.errors import Problem
 from otelcost.core.observations import Traces
 from otelcost.core.teaching import Teachings
-from otelcost.core.times import LATEST, SECOND
+from otelcost.core.times import LATEST, SECOND, instant
 from otelcost.ledger import rows, schema
 from otelcost.ledger.call_table import CallTable
 from otelcost.ledger.losses import Loss, losses_in
@@ -49,6 +50,8 @@ class LedgerReader:
         self._db = schema.connect(path, mode)
         if mode == WRITABLE:  # only the table of calls is written, which can wait and can be made again
             self._db.executescript("PRAGMA busy_timeout = 60000; PRAGMA synchronous = NORMAL")
+        elif cut := schema.read_past_a_cut(self._db):
+            self.damage = cut
         self.format = schema.check_format(self._db, path)
         self.table = CallTable(self._db)
 
@@ -76,7 +79,7 @@ class LedgerReader:
         return sum(spans for _, spans in self._between("spans", position + 1, last))
 
     def kept_keys(self) -> set[str]:
-        return set().union(*self._label_sets().values())
+        return {key for keys in self._label_sets().values() for key in keys if not key.startswith(rows.MAPPED)}
 
     def other_keys(self) -> set[str]:
         return self.seen_keys() - self.kept_keys()
@@ -103,9 +106,27 @@ class LedgerReader:
         return self.format > 1 and bool(self._db.execute("SELECT 1 FROM requests WHERE key = ?", (key,)).fetchone())
 
     def import_problems(self) -> list[Problem]:
-        """What could not be read of the files that were imported."""
-        found = self._db.execute("SELECT problems FROM import_problems") if self.format > 1 else ()
-        return [each for (some,) in found for each in msgspec.msgpack.decode(some, type=list[Problem])]
+        """What could not be read, or has not been yet, of the files that were imported."""
+        if self.format == 1:
+            return []
+        found = self._db.execute("SELECT problems FROM import_problems")
+        problems = [each for (some,) in found for each in msgspec.msgpack.decode(some, type=list[Problem])]
+        path, number = self._db.execute("SELECT min(path), count(*) FROM unfinished").fetchone()
+        if number:
+            files = os.fsdecode(path) + (f" and {number - 1:,} more" if number > 1 else "")
+            problems.append(Problem(self.path.name, f"the import of {files} has not finished: wait, or run it again"))
+        return problems
+
+    def notes(self) -> list[str]:
+        return [note for (note,) in (self._db.execute("SELECT * FROM notes") if self.format > 1 else ())]
+
+    def unmappable(self) -> Iterator[Problem]:
+        """The attributes that `emitters` gives a meaning, and that were not stored since they had none."""
+        for key in sorted(self.seen_keys() & rows.mapped_keys(self.teachings)):
+            if without := self.unkept(rows.MAPPED + key):
+                fix = f"use --since {instant(without.latest + SECOND)}, or import the files into a new ledger"
+                message = f"'{key}' was not stored before `emitters` named it, so calls may be missing: {fix}"
+                yield Problem(self.path.name, message, 0, without.latest)
 
     def deleted_until(self) -> int | None:
         """Spans that started up to this time may have been deleted by retention."""

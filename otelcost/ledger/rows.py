@@ -15,12 +15,14 @@ import zstandard
 from otelcost.accounting.duplicates import is_proof
 from otelcost.core.memo import Memo
 from otelcost.core.observations import Claim, Observation, Traces
-from otelcost.core.teaching import Teachings
+from otelcost.core.teaching import IGNORE, Teachings
+from otelcost.dialects.layout import is_unread
 from otelcost.dialects.observer import Observer
 from otelcost.dialects.reteaching import fingerprint, retaught
 from otelcost.ledger import format1
 
 FORMAT = 2
+MAPPED = "units:"  # among a row's labels, starts the name of an attribute that `emitters` had it read
 LATEST_TIME = 2**63 - 1  # SQLite's largest integer
 
 DamagedRow = (zstandard.ZstdError, msgspec.DecodeError)
@@ -28,6 +30,7 @@ DamagedRow = (zstandard.ZstdError, msgspec.DecodeError)
 _TRIPLE = b"\x93"  # MessagePack's mark for the format, the teachings and the traces. Format 1 has only the traces.
 _index = msgspec.msgpack.Decoder(tuple[int, str, dict[str, msgspec.Raw]]).decode
 _FINGERPRINTS = Memo(fingerprint)
+_MAPPINGS: Memo[Teachings, list[str]] = Memo(lambda teachings: [MAPPED + key for key in sorted(mapped_keys(teachings))])
 _OBSERVERS: Memo[Teachings, Observer] = Memo(lambda teachings: Observer((), teachings), limit=4)
 _decode_trace = msgspec.msgpack.Decoder(list[Observation]).decode
 
@@ -42,6 +45,11 @@ class Row(NamedTuple):
     replies: dict[int, str] | None = None  # `reply_keys`, if later copies are to find this row
     request: int = 0  # the key of the request that brought it
     received: int | None = None  # in seconds, if not now. 0 for a row that was imported
+
+
+def mapped_keys(teachings: Teachings) -> set[str]:
+    """Those that are stored only because of these teachings. Whatever looks like usage always is."""
+    return {key for each in teachings for key, unit in each.units if unit != IGNORE and not is_unread(key)}
 
 
 def trace_key(trace_id: str) -> int:
@@ -86,7 +94,7 @@ def pack(traces: Traces, labels: tuple[str, ...], teachings: Teachings = ()) -> 
         blake2b(plain, digest_size=16).digest(),
         min(max(starts, default=0), LATEST_TIME),
         len(starts),
-        labels,
+        (*labels, *_MAPPINGS[teachings]),
         zstandard.ZstdCompressor(level=1, write_checksum=True).compress(plain),
         [trace_key(trace_id) for trace_id in traces],
     )

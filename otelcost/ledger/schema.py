@@ -12,6 +12,11 @@ from otelcost.ledger.rows import FORMAT
 CLAIM_FILE = "-lock"
 SIDE_FILES = ("-wal", "-shm", "-journal", CLAIM_FILE)
 
+LOG_IS_MISSING = (
+    "its -wal file, with the newest spans, is missing, as when it is copied from a running server: copy it with "
+    "sqlite3 LEDGER \"VACUUM INTO 'copy.db'\" instead, or run `otelcost ledger clear-losses` if nothing is missing"
+)
+
 _APPLICATION = b"otlc"
 _SQLITE = b"SQLite format 3\0"
 _BUSY_SECONDS = 5
@@ -47,7 +52,9 @@ CREATE TABLE IF NOT EXISTS losses (
 );
 CREATE TABLE IF NOT EXISTS loss_times (hour INTEGER, cause TEXT, first, last, PRIMARY KEY (hour, cause));
 CREATE TABLE IF NOT EXISTS awaited (request INTEGER PRIMARY KEY, first INTEGER, last INTEGER);
-CREATE TABLE IF NOT EXISTS import_problems (path BLOB PRIMARY KEY, problems BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS import_problems (key BLOB PRIMARY KEY, problems BLOB NOT NULL, file BLOB);
+CREATE TABLE IF NOT EXISTS unfinished (path BLOB PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS notes (note TEXT PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
 
 -- The table of calls, all of which can be made again from the batches.
@@ -121,6 +128,18 @@ def is_sound(connection: sqlite3.Connection) -> bool:
         return connection.execute("PRAGMA quick_check(1)").fetchall() == [("ok",)]
     except sqlite3.Error as error:
         return not is_corruption(error)
+
+
+def read_past_a_cut(connection: sqlite3.Connection) -> str:
+    """SQLite refuses all of a file that is shorter than its header says, unless it is told not to. Gives the damage."""
+    try:
+        connection.execute("SELECT 1 FROM sqlite_master LIMIT 1").fetchall()
+    except sqlite3.DatabaseError as error:
+        if not is_corruption(error):
+            raise
+        connection.execute("PRAGMA writable_schema = ON")
+        return str(error)
+    return ""
 
 
 def is_corruption(error: Exception) -> bool:

@@ -1,5 +1,6 @@
 """What a ledger holds, and clearing its record of losses."""
 
+import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -12,6 +13,7 @@ from otelcost.ledger import schema
 from otelcost.ledger.claim import Claim, InUseError
 from otelcost.ledger.reader import A_COPY, READ_ONLY, LedgerReader
 from otelcost.ledger.resolved import current_state
+from otelcost.ledger.writer import LedgerWriter
 
 
 class Contents(NamedTuple):
@@ -45,6 +47,7 @@ def contents_of(path: Path, teachings: Teachings) -> Contents:
     ):
         kept, spans = sorted(ledger.kept_keys()), ledger.spans_after(0)
         losses = [*map(str, ledger.losses()), *(f"{each.where}: {each.message}" for each in ledger.import_problems())]
+        losses += [schema.LOG_IS_MISSING] if ledger.mode == A_COPY else []
         return Contents(
             ledger.format,
             sum(file.stat().st_size for file in (path, Path(f"{path}-wal")) if file.exists()),
@@ -61,10 +64,16 @@ def contents_of(path: Path, teachings: Teachings) -> Contents:
 
 def clear_losses(path: Path) -> int:
     """How many records went. It works beside a server."""
+    with existing(path), suppress(InUseError), closing(Claim(path)):
+        if os.path.exists(f"{os.path.realpath(path)}-wal") or schema.lacks_its_log(str(path)):
+            LedgerWriter(path).close()  # which makes it one file again, and puts a missing log on record
     with existing(path), LedgerReader(path, mode="mode=rw") as ledger:
         number = len(ledger.losses()) + len(ledger.import_problems())
         with schema.transaction(db := ledger.table.db):
-            for table in ("losses", *(("loss_times", "awaited", "import_problems") if ledger.format > 1 else ())):
+            for table in (
+                "losses",
+                *(("loss_times", "awaited", "import_problems", "unfinished") if ledger.format > 1 else ()),
+            ):
                 db.execute(f"DELETE FROM {table}")
     with suppress(InUseError), closing(Claim(path)) as claim:
         claim.note({})

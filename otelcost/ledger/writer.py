@@ -8,7 +8,9 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from otelcost.core.errors import OtelcostError
+import msgspec
+
+from otelcost.core.errors import OtelcostError, Problem
 from otelcost.core.observations import SpanKey
 from otelcost.core.times import EARLIEST, SECOND, is_dated
 from otelcost.dialects.other_keys import MOST_KEYS
@@ -33,6 +35,7 @@ class LedgerWriter:
 
     def __init__(self, path: Path, durable: bool = True) -> None:
         try:
+            lacks_its_log = schema.is_ledger(str(path)) and schema.lacks_its_log(str(path))
             self.db = db = schema.connect(path, "mode=rwc")
             # Before WAL mode, so that the file itself says what it is.
             is_new = not db.execute("SELECT 1 FROM sqlite_master").fetchone()
@@ -44,6 +47,8 @@ class LedgerWriter:
                 f"""PRAGMA journal_mode = WAL; PRAGMA synchronous = {"FULL" if durable else "NORMAL"};
                 PRAGMA fullfsync = ON; PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = {32 << 20};"""
             )
+            if lacks_its_log:  # from now on the file itself no longer shows it
+                self.note_problems(b"", [Problem(path.name, schema.LOG_IS_MISSING)])
             self.last_id = schema.last_id(db)
         except sqlite3.Error as error:
             raise OtelcostError(f"cannot use {path} as a ledger ({error}): check the path, or name another") from None
@@ -63,6 +68,21 @@ class LedgerWriter:
                 f"INSERT OR IGNORE INTO other_keys SELECT ? WHERE (SELECT count(*) FROM other_keys) < {MOST_KEYS}",
                 zip(sorted(keys)),
             )
+
+    def keep(self, labels: tuple[str, ...]) -> None:
+        self.db.execute("INSERT OR IGNORE INTO label_sets (keys) VALUES (?)", (json.dumps(labels),))
+
+    def note(self, notes: Collection[str]) -> None:
+        """For every report on this ledger."""
+        self.db.executemany("INSERT OR IGNORE INTO notes VALUES (?)", zip(notes))
+
+    def note_problems(self, key: bytes, problems: list[Problem]) -> None:
+        """In place of those that had this key."""
+        if problems:
+            encoded = msgspec.msgpack.encode(problems)
+            self.db.execute("INSERT OR REPLACE INTO import_problems VALUES (?, ?, NULL)", (key, encoded))
+        else:
+            self.db.execute("DELETE FROM import_problems WHERE key = ?", (key,))
 
     def note_loss(self, cause: str, times: Times, requests: int = 1) -> None:
         """One row for each hour and cause, so that a broken sender cannot fill the disk."""

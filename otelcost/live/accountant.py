@@ -19,6 +19,7 @@ from otelcost.ledger.keeper import Keeper
 from otelcost.ledger.losses import STRANGERS
 from otelcost.ledger.reader import WRITABLE, LedgerReader
 from otelcost.ledger.resolved import DamagedTable, Resolved, current_state, is_far_behind
+from otelcost.ledger.upkeep import existing
 from otelcost.live.budgets import Alert, BudgetWatch, Standing
 from otelcost.live.series import SERIES, Series
 from otelcost.pricing.pricer import Pricer
@@ -43,7 +44,7 @@ def keep_accounts(path: Path, config: Config, catalog: bool, is_damaged: bool) -
     """Snapshots without end. The first covers all that the ledger held, since a part would look like a saving."""
     gc.disable()  # counting makes no cycles
     pricer = Pricer(config.rates(catalog))
-    with LedgerReader(path, pricer.teachings, WRITABLE) as ledger:
+    with existing(path), LedgerReader(path, pricer.teachings, WRITABLE) as ledger:
         while True:
             accounts = None
             with suppress(*DamagedTable):
@@ -66,6 +67,7 @@ class _Accounts:
         self._watches = [BudgetWatch(budget, pricer, time.time()) for budget in config.budgets]
         self._doubts: set[Doubt] = set()
         self._missing: set[Doubt] = set()
+        self._unmappable = list(ledger.unmappable())
         stored = Resolved(ledger, state, state.position)
         for calls in stored.calls(SERIES, [pricer]):
             self._series.add(Change(added=calls))
@@ -109,7 +111,7 @@ class _Accounts:
 
     def _snapshot(self, keeper: Keeper) -> Snapshot:
         now, ledger = time.time(), self._ledger
-        missing = doubts_about(ledger.import_problems()) | {
+        missing = doubts_about([*ledger.import_problems(), *self._unmappable]) | {
             Doubt(UNREADABLE_INPUT, "", loss.first, loss.last) for loss in ledger.losses() if loss.cause != STRANGERS
         }
         if (until := ledger.deleted_until()) is not None:

@@ -1,6 +1,7 @@
 """One OTLP export request, from its bytes to its spans."""
 
 import io
+import re
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -8,13 +9,14 @@ from otelcost.core.spans import Batch
 from otelcost.formats import compression, otlp_json, otlp_proto, otlp_signals
 from otelcost.formats.limits import UnreadableError
 from otelcost.formats.plain import parse
-from otelcost.live.glimpse import Glimpse
+from otelcost.live.glimpse import HEAD_BYTES, PROTOBUF_TIMES, Glimpse
 from otelcost.live.refusals import Cause, RefusedError
 
 MOST_BYTES = 64 << 20  # in one request, before and after decompression
 
 SIGNALS = TRACES, LOGS, METRICS = "traces", "logs", "metrics"
 
+_OF_SPANS = re.compile(rb'.{0,64}"resource_?spans"', re.IGNORECASE | re.DOTALL)
 _MAGIC = {"gzip": compression.GZIP_MAGIC, "zstd": compression.ZSTD_MAGIC}
 
 
@@ -57,6 +59,8 @@ def decompress(body: bytes, encoding: str) -> bytes:
 def decode(export: Export) -> tuple[list[Batch], Receipt]:
     """The spans that can be read, and a receipt that counts those that cannot."""
     damaged: list[str] = []
+    if export.signal != TRACES and export.is_json and _OF_SPANS.match(export.body):
+        raise _misdirected()
     try:
         if export.signal == METRICS:
             batches = _json_metrics(export.body) if export.is_json else otlp_proto.decode_metrics(export.body)
@@ -67,10 +71,20 @@ def decode(export: Export) -> tuple[list[Batch], Receipt]:
         else:
             batches = _decode_json(export.body, damaged) if export.is_json else otlp_proto.decode_request(export.body)
     except UnreadableError as error:
-        raise RefusedError(Cause.UNDECODABLE, str(error)) from None
+        raise _undecodable(export, str(error)) from None
     except (ValueError, RecursionError) as error:
-        raise RefusedError(Cause.UNDECODABLE, f"not valid OTLP: {error!s:.200}") from None
+        raise _undecodable(export, f"not valid OTLP: {error!s:.200}") from None
     return batches, Receipt(len(damaged), damaged[0] if damaged else "")
+
+
+def _misdirected() -> RefusedError:
+    return RefusedError(Cause.NOT_FOUND, "these are spans, which go to /v1/traces")
+
+
+def _undecodable(export: Export, message: str) -> RefusedError:
+    if export.signal == METRICS and PROTOBUF_TIMES.search(export.body, 0, HEAD_BYTES):
+        return _misdirected()
+    return RefusedError(Cause.UNDECODABLE, message)
 
 
 def _json_metrics(body: bytes) -> list[Batch]:

@@ -17,7 +17,7 @@ HEAD_BYTES = 16 << 10
 _NOT_TEXT = re.compile(rb"[\x00-\x08\x0e-\x1f\xf8-\xff]")
 _OTLP_JSON = re.compile(rb'"resource_?(?:spans|logs)"', re.IGNORECASE)
 _JSON_TIMES = re.compile(rb'(?i)time_?unix_?nano"\s*:\s*"?(\d{19})\b')
-_PROTOBUF_TIMES = re.compile(rb"\x39(.{7}[\x15-\x19])\x41.{7}[\x15-\x19]", re.DOTALL)  # a span's start, and its end
+PROTOBUF_TIMES = re.compile(rb"\x39(.{7}[\x15-\x19])\x41.{7}[\x15-\x19]", re.DOTALL)  # a span's start, and its end
 
 
 class Glimpse(NamedTuple):
@@ -40,7 +40,7 @@ class Glimpse(NamedTuple):
         """A request with one old span is a backlog, which may hold any older one."""
         plain = self._plain()
         starts = [*map(int, _JSON_TIMES.findall(plain))]
-        starts += [int.from_bytes(each, "little") for each in _PROTOBUF_TIMES.findall(plain)]
+        starts += [int.from_bytes(each, "little") for each in PROTOBUF_TIMES.findall(plain)]
         is_backlog = any(is_dated(start) and start < now - LONGEST_WAIT for start in starts)
         return 0 if is_backlog else now - LONGEST_WAIT, now
 

@@ -64,7 +64,8 @@ async def http_receiver(
             return await handler(request)
         except RefusedError as refusal:
             refusal.glimpse = request.get(_GLIMPSE)
-            may_hold_calls = request.method == "POST" and request.path != f"/v1/{exports.METRICS}"
+            is_of_metrics = request.path == f"/v1/{exports.METRICS}" and refusal.cause is not Cause.NOT_FOUND
+            may_hold_calls = request.method == "POST" and not is_of_metrics
             return _refuse(request, await intake.refuse(refusal) if may_hold_calls else refusal)
 
     async def receive(request: web.Request) -> web.Response:

@@ -10,7 +10,7 @@ from benchmarks import exports
 from otelcost.formats import clickhouse, limits, splitting
 from tests.support.formats import CAPTURES, agent_run, analyze, captured, decoded, totals
 from tests.support.spans import RATES, chat, request
-from tests.support.tools import CAPTURED, FIXTURES, RATES_FILE
+from tests.support.tools import CAPTURED, FIXTURES, RATES_FILE, cli
 
 FORMATS = ("JSONEachRow", "JSON", "Parquet")
 MAP = "Map(LowCardinality(String), String)"
@@ -160,6 +160,15 @@ def test_a_time_with_no_zone_is_noted_and_the_notes_setting_mends_it(server, for
     ):
         mended = analyze(content, by="day")
         assert (days(mended), mended.notes) == (["2026-01-01"], analyze(late_call()[0]).notes)
+
+
+def test_a_ledger_keeps_the_note_on_times_with_no_zone(server, tmp_path):
+    server.store(late_call())
+    (file := tmp_path / "rows.json").write_bytes(
+        server.export("JSONEachRow", "otel_traces", "date_time_output_format = 'simple'")
+    )
+    cli("ledger", "import", file)
+    assert clickhouse.NO_ZONE in otelcost.analyze("otelcost.db").notes
 
 
 def test_a_log_time_with_no_zone_is_noted(server):

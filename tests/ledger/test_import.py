@@ -1,12 +1,15 @@
 import gzip
 import json
+import signal
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 import otelcost
 from benchmarks import generate
+from otelcost.ledger.writer import LedgerWriter
 from tests.support.ledgers import write_ledger
 from tests.support.serving import encoded
 from tests.support.spans import RATES, chat, request, write
@@ -102,6 +105,85 @@ def test_a_line_that_is_half_written_is_a_doubt_until_it_is_whole(tmp_path):
     append(file, last[50:])
     imported(file)
     assert (cost().calls, cost().complete) == (2, True)
+
+
+def in_traces(*numbers):
+    return b"".join(line(chat(number, trace=number, spanId=f"{number:016x}")) for number in numbers)
+
+
+@pytest.mark.parametrize("before", [in_traces(1, 2), b""], ids=["among others", "alone"])
+def test_a_loss_outlasts_the_name_of_its_file_until_that_comes_whole(tmp_path, before):
+    (folder := tmp_path / "logs").mkdir()
+    append(file := folder / "t.jsonl", before + (last := in_traces(3))[:-20])
+    imported(folder, code=2)
+    file.rename(away := tmp_path / "away")
+    append(file, in_traces(4, 5, 6))
+    imported(folder, code=2)
+    assert not cost().complete
+    whole = away.read_bytes() + last[-20:]
+    (folder / "t.1.gz").write_bytes(gzip.compress(whole)) if before else file.write_bytes(whole)
+    imported(folder)
+    assert (cost().calls, cost().complete) == (6 if before else 4, True)
+
+
+def test_a_file_that_is_replaced_by_a_longer_one_is_read_again(tmp_path):
+    append(file := tmp_path / "a.jsonl", in_traces(*range(100, 700)))
+    imported(file)
+    append(other := tmp_path / "new", in_traces(*range(100, 400), 999, *range(401, 701)))
+    other.replace(file)
+    imported(file)
+    assert cost().calls == 602
+
+
+def test_an_import_that_stops_halfway_is_on_record_until_it_is_run_again(tmp_path, monkeypatch):
+    append(one := tmp_path / "1.jsonl", in_traces(1))
+    append(other := tmp_path / "2.jsonl", in_traces(2))
+    with monkeypatch.context() as patch:
+        patch.setattr(LedgerWriter, "note_keys", lambda *_: signal.raise_signal(signal.SIGINT))
+        imported(one, code=1)
+    imported(other, code=2)
+    assert (cost().calls, cost().complete) == (2, False)
+    imported(one)
+    assert cost().complete
+
+
+def test_a_mapping_of_what_was_not_stored_makes_a_floor(tmp_path):
+    file = write(tmp_path / "a.json", [chat(), chat(5, more={"acme.hit": 700, "acme.tokens.saved": 9})])
+    imported(file)
+    for key, is_stored in (("acme.tokens.saved", True), ("acme.hit", False)):
+        units = {"acme.tokens.saved": "ignore", key: "cache_read"}
+        taught = RATES | {"emitters": {"app": {"units": units, "input_includes_cache": False}}}
+        ours, theirs = (otelcost.analyze(each, config=taught).cost for each in ("a.db", file))
+        assert (ours == theirs, ours.complete, theirs.complete) == (is_stored, is_stored, True)
+    Path("otelcost.yaml").write_text(json.dumps(taught))
+    Path("a.db").unlink()
+    imported(file)
+    assert otelcost.analyze("a.db").cost == theirs
+
+
+def test_a_copy_without_its_log_stays_a_floor_after_a_writer_until_it_is_cleared(tmp_path):
+    with closing(LedgerWriter(Path("live.db"))):
+        subprocess.run(["cp", "live.db", "a.db"], check=True)
+    assert "-wal" in cli("ledger", "info", "a.db").stdout
+    imported(write(tmp_path / "a.json", [chat()]), code=2)
+    assert not cost().complete
+    assert cli("ledger", "clear-losses", "a.db").exit_code == 0
+    assert cost().complete
+
+
+def test_a_key_is_kept_from_an_import_that_added_nothing(tmp_path):
+    imported(file := write(tmp_path / "a.json", [chat()]))
+    assert "from now on keep plan" in cli("ledger", "import", file, "--ledger", "a.db", "--keep", "plan").stderr
+    imported(write(tmp_path / "b.json", [chat(more={"plan": "pro"}, trace=2)]))
+    assert "pro" in [group.key["plan"] for group in otelcost.analyze("a.db", by="plan").groups]
+
+
+def test_a_ledger_that_is_cut_off_gives_what_is_left(tmp_path):
+    whole = write_ledger(tmp_path / "whole.db", [[chat(at, trace=at)] for at in range(1, 2001)]).read_bytes()
+    Path("cut.db").write_bytes(whole[: len(whole) * 3 // 4])
+    assert 500 < cost("cut.db").calls < 2000
+    imported("cut.db", code=2)
+    assert (cost().calls, cost().complete, cost("cut.db").complete) == (cost("cut.db").calls, False, False)
 
 
 def test_ledgers_are_imported_and_the_target_is_not(tmp_path):
