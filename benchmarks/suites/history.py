@@ -126,7 +126,8 @@ def many_calls(year, day, folder, number, rounds):
         ratio = f"{times['ours'] / (times['bare'] + start_up):.1f}x"
         rows.append([f"`{keys}`", times["bare"], times["ours"], ratio, round(peak_megabytes(ours))])
     table(
-        f"{number:,} calls; start-up takes {start_up:.2f} s, and `serve` has its metrics after {restart(ledger):.2f} s",
+        f"{number:,} calls; start-up takes {start_up:.2f} s, and `serve` has its metrics after {restart(ledger):.2f} s "
+        f"at its first start and {restart(ledger):.2f} s at the next",
         ["`--by`", "DuckDB s", "otelcost s", "Time, against DuckDB and start-up", "Peak MB"],
         rows,
     )

@@ -11,7 +11,7 @@ from otelcost.config.rates import ModelRate
 from otelcost.core import traits
 from otelcost.dialects import hosts, names
 from otelcost.dialects.trajectory.model import Step, Trajectory
-from otelcost.evals.apis import APIS
+from otelcost.evals.apis import APIS, openai
 from otelcost.evals.apis.base import ChatApi
 from otelcost.evals.apis.openai import read_embeddings
 from otelcost.evals.attempt import Attempt, Component
@@ -62,7 +62,7 @@ class Endpoint(Remote):
 
         api, key, base = self.api, api_key(self.api_key_env), urlsplit(self.url)
         hide = Redactor(key, *secrets_in_url(self.url))
-        headers = api.headers(key)
+        headers = api.headers(key) | (openai.account_headers() if base.hostname == openai.HOST else {})
         if base.username:  # a password in the url takes that header
             headers.pop("Authorization", None)
         request = Request("POST", base._replace(path=base.path.rstrip("/") + path).geturl(), headers, body)

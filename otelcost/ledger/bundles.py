@@ -21,6 +21,7 @@ from otelcost.core.times import DAY, EARLIEST, HOUR, LATEST
 from otelcost.core.units import UNIT
 from otelcost.core.usage import Usage
 from otelcost.formats import columnar
+from otelcost.ledger.call_table import CallTable
 from otelcost.ledger.chunks import Outline, label_column
 from otelcost.ledger.weights import sums_in, usage_sums, weighing
 from otelcost.pricing.pricer import Pricer, Steps
@@ -79,14 +80,14 @@ class Columns:
     def _units(self) -> list[str]:
         return [unit for unit in UNIT if unit in self._names]
 
-    def add(self, outline: bytes, parquet: bytes, having: str = "") -> None:
-        known = _decode_outline(outline)
+    def add(self, table: CallTable, chunk: int, having: str = "") -> None:
+        known = _decode_outline(table.outline(chunk))
         if not having or label_column(having) in known.columns:
             self._names.update(known.columns)
             self._kinds |= known.kinds
             self._files += 1
             try:
-                Path(self._folder, f"{self._files}.parquet").write_bytes(parquet)
+                Path(self._folder, f"{self._files}.parquet").write_bytes(table.parquet(chunk))
             except OSError as error:
                 raise OtelcostError(f"cannot write a temporary file ({error.strerror}): set TMPDIR") from None
 

@@ -22,11 +22,12 @@ from otelcost.dialects.reteaching import fingerprint
 from otelcost.ledger import chunks
 from otelcost.ledger.chunks import Chunk, Extent
 
-DERIVED = ("chunks", "chunk_calls", "chunk_columns", "call_ids", "doubts", "counted", "meters", "series")
+DERIVED = ("chunks", "chunk_calls", "chunk_columns", "monthly", "call_ids", "doubts", "counted", "meters", "series")
 
 _RULES = (
     "accounting/*.py",
     "core/*.py",
+    "ledger/bundles.py",
     "ledger/chunks.py",
     "ledger/follower.py",
     "pricing/pricer.py",
@@ -88,12 +89,20 @@ class CallTable:
         return chunks.unpack(self.data(chunk))
 
     def data(self, chunk: int) -> bytes:
-        found = self.db.execute("SELECT data FROM chunk_calls WHERE id = ?", (chunk,)).fetchone()
-        return found[0] if found else b""
+        return self._blob("data FROM chunk_calls", chunk)
 
-    def columns(self, chunk: int) -> tuple[bytes, bytes] | None:
-        found = self.db.execute("SELECT outline, parquet FROM chunk_columns WHERE id = ?", (chunk,)).fetchone()
-        return (found[0], found[1]) if found else None
+    def parquet(self, chunk: int) -> bytes:
+        return self._blob("parquet FROM chunk_columns", chunk)
+
+    def with_columns(self) -> set[int]:
+        return {chunk for (chunk,) in self.db.execute("SELECT id FROM chunk_columns")}
+
+    def outline(self, chunk: int) -> bytes:
+        return self._blob("outline FROM chunk_columns", chunk)
+
+    def _blob(self, place: str, chunk: int) -> bytes:
+        found = self.db.execute(f"SELECT {place} WHERE id = ?", (chunk,)).fetchone()
+        return found[0] if found else b""
 
     def doubts(self, since: int = 0) -> set[Doubt]:
         found = self.db.execute("SELECT doubt FROM doubts WHERE last >= ?", (max(min(since, LATEST), 0),))

@@ -1,6 +1,6 @@
 """The calls of a ledger at one moment: its table, and what the rows after that add."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from itertools import chain
@@ -15,6 +15,7 @@ from otelcost.ledger import bundles, chunks
 from otelcost.ledger.bundles import Columns, DamagedColumns
 from otelcost.ledger.call_table import Revision, State, rules_of
 from otelcost.ledger.follower import Follower
+from otelcost.ledger.monthly import monthly_bundles
 from otelcost.ledger.reader import Damage, LedgerReader
 from otelcost.pricing.pricer import Pricer
 
@@ -58,7 +59,9 @@ class Resolved:
         changed = self._tail.doubts
         return self._table.doubts(since).difference(changed) | {doubt for doubt, stands in changed.items() if stands}
 
-    def shares(self, query: Query, pricers: Sequence[Pricer] = (), having: str = "") -> tuple[Iterator[Share], int]:
+    def shares(
+        self, query: Query, pricers: Sequence[Pricer] = (), having: str = "", but: Collection[int] = ()
+    ) -> tuple[Iterator[Share], int]:
         """At least the calls in the query's range of time, and those that have none. And at most how many they are.
 
         With the pricers that will price them, those that can be bundled are left to `columns`.
@@ -67,14 +70,15 @@ class Resolved:
         extents = {
             chunk: extent
             for chunk, extent in self._table.extents().items()
-            if chunk not in self._revised and (not extent.first or query.covers(extent.first, extent.last))
+            if chunk not in self._revised
+            and chunk not in but
+            and (not extent.first or query.covers(extent.first, extent.last))
         }
         self.columns = Columns(self._threads)
         if pricers and bundles.can_answer(query) and sum(each.size for each in extents.values()) > _FEW_CALLS:
-            for chunk in list(extents):
-                if columns := self._table.columns(chunk):
-                    self.columns.add(*columns, having)
-                    del extents[chunk]
+            for chunk in sorted(extents.keys() & self._table.with_columns()):
+                self.columns.add(self._table, chunk, having)
+                del extents[chunk]
         stored = (
             partial(chunks.unpack, self._table.data(chunk), *(() if is_whole else (since, until)))
             for chunk, extent in extents.items()
@@ -86,6 +90,12 @@ class Resolved:
     def calls(self, query: Query, pricers: Sequence[Pricer] = (), having: str = "") -> Iterator[list[Call]]:
         yield from (share() for share in self.shares(query, pricers, having)[0])
         yield from self.columns.bundles(query, pricers, having)
+
+    def of_all_time(self, query: Query, pricer: Pricer) -> Iterator[list[Call]]:
+        """As `calls`, for a server's metrics. The ledger must be open for writing."""
+        full = self._table.with_columns() - self._revised.keys()
+        yield from monthly_bundles(self._table, full, query, pricer)
+        yield from (share() for share in self.shares(query, but=full)[0])
 
     def around(self, traces: Traces) -> Iterator[Call]:
         """At least the calls that have a span among these."""

@@ -62,6 +62,7 @@ CREATE TABLE IF NOT EXISTS call_state (rules TEXT NOT NULL, position INTEGER NOT
 CREATE TABLE IF NOT EXISTS chunks (id INTEGER PRIMARY KEY AUTOINCREMENT, first, last, reach, size);
 CREATE TABLE IF NOT EXISTS chunk_calls (id INTEGER PRIMARY KEY, data BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS chunk_columns (id INTEGER PRIMARY KEY, outline BLOB NOT NULL, parquet BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS monthly (month INTEGER PRIMARY KEY, basis BLOB NOT NULL, bundles BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS call_ids (key, size, start, PRIMARY KEY (key, size, start)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS doubts (last, first, doubt BLOB, PRIMARY KEY (last, first, doubt)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS counted (witness, hour, input, output, PRIMARY KEY (witness, hour)) WITHOUT ROWID;

@@ -17,6 +17,7 @@ from otelcost.ledger.call_table import State
 from otelcost.ledger.follower import ARRIVED
 from otelcost.ledger.keeper import Keeper
 from otelcost.ledger.losses import STRANGERS
+from otelcost.ledger.monthly import monthly_bundles
 from otelcost.ledger.reader import WRITABLE, LedgerReader
 from otelcost.ledger.resolved import DamagedTable, Resolved, current_state, is_far_behind
 from otelcost.ledger.upkeep import existing
@@ -27,6 +28,7 @@ from otelcost.pricing.pricer import Pricer
 _POLL_SECONDS = 0.25
 _REFRESH_SECONDS = 1
 _SAVE_SECONDS = 5
+_SUM_UP_SECONDS = 86400
 _LONG_BACKLOG = 200_000  # spans, below which following them keeps the figures fresher than starting again would
 
 
@@ -63,13 +65,13 @@ def finish_accounts(path: Path, config: Config) -> Iterator[None]:
 class _Accounts:
     def __init__(self, ledger: LedgerReader, state: State, config: Config, pricer: Pricer, is_damaged: bool) -> None:
         self._ledger, self._state, self._is_damaged = ledger, state, is_damaged
-        self._series = Series(pricer)
+        self._pricer, self._series = pricer, Series(pricer)
         self._watches = [BudgetWatch(budget, pricer, time.time()) for budget in config.budgets]
         self._doubts: set[Doubt] = set()
         self._missing: set[Doubt] = set()
         self._unmappable = list(ledger.unmappable())
         stored = Resolved(ledger, state, state.position)
-        for calls in stored.calls(SERIES, [pricer]):
+        for calls in stored.of_all_time(SERIES, pricer):
             self._series.add(Change(added=calls))
         for watch in self._watches:
             for calls in stored.calls(watch.own_query, [pricer]):
@@ -83,7 +85,7 @@ class _Accounts:
     def follow(self) -> Iterator[Snapshot]:
         """Until so many rows are waiting that it is quicker to start again."""
         ledger, backlog = self._ledger, self._ledger.last_id()
-        refresh_at = save_at = 0.0
+        refresh_at, save_at, sum_up_at = 0.0, 0.0, time.monotonic() + _SUM_UP_SECONDS
         with closing(Keeper(ledger, self._state)) as keeper:
             while not is_far_behind(ledger, keeper.state, _LONG_BACKLOG):
                 for change in keeper.changes():
@@ -101,6 +103,9 @@ class _Accounts:
                     save_at = time.monotonic() + _SAVE_SECONDS
                     with suppress(sqlite3.OperationalError):  # the disk is full, or ingest has the ledger
                         keeper.save()
+                if time.monotonic() >= sum_up_at:  # so that the next start need not
+                    sum_up_at = time.monotonic() + _SUM_UP_SECONDS
+                    list(monthly_bundles(ledger.table, ledger.table.with_columns(), SERIES, self._pricer))
 
     def _apply(self, change: Change) -> None:
         self._doubts.difference_update(change.settled)

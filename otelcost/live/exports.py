@@ -16,7 +16,8 @@ MOST_BYTES = 64 << 20  # in one request, before and after decompression
 
 SIGNALS = TRACES, LOGS, METRICS = "traces", "logs", "metrics"
 
-_OF_SPANS = re.compile(rb'.{0,64}"resource_?spans"', re.IGNORECASE | re.DOTALL)
+_PROTOBUF_IDS = re.compile(rb"\n\x10.{16}\x12\x08", re.DOTALL)  # the first two fields of a span
+_JSON_SPANS = re.compile(rb'.{0,64}"resource_?spans"', re.IGNORECASE | re.DOTALL)
 _MAGIC = {"gzip": compression.GZIP_MAGIC, "zstd": compression.ZSTD_MAGIC}
 
 
@@ -59,8 +60,8 @@ def decompress(body: bytes, encoding: str) -> bytes:
 def decode(export: Export) -> tuple[list[Batch], Receipt]:
     """The spans that can be read, and a receipt that counts those that cannot."""
     damaged: list[str] = []
-    if export.signal != TRACES and export.is_json and _OF_SPANS.match(export.body):
-        raise _misdirected()
+    if export.signal != TRACES and _holds_spans(export):
+        raise RefusedError(Cause.NOT_FOUND, "these are spans, which go to /v1/traces")
     try:
         if export.signal == METRICS:
             batches = _json_metrics(export.body) if export.is_json else otlp_proto.decode_metrics(export.body)
@@ -71,20 +72,16 @@ def decode(export: Export) -> tuple[list[Batch], Receipt]:
         else:
             batches = _decode_json(export.body, damaged) if export.is_json else otlp_proto.decode_request(export.body)
     except UnreadableError as error:
-        raise _undecodable(export, str(error)) from None
+        raise RefusedError(Cause.UNDECODABLE, str(error)) from None
     except (ValueError, RecursionError) as error:
-        raise _undecodable(export, f"not valid OTLP: {error!s:.200}") from None
+        raise RefusedError(Cause.UNDECODABLE, f"not valid OTLP: {error!s:.200}") from None
     return batches, Receipt(len(damaged), damaged[0] if damaged else "")
 
 
-def _misdirected() -> RefusedError:
-    return RefusedError(Cause.NOT_FOUND, "these are spans, which go to /v1/traces")
-
-
-def _undecodable(export: Export, message: str) -> RefusedError:
-    if export.signal == METRICS and PROTOBUF_TIMES.search(export.body, 0, HEAD_BYTES):
-        return _misdirected()
-    return RefusedError(Cause.UNDECODABLE, message)
+def _holds_spans(export: Export) -> bool:
+    if export.is_json:
+        return bool(_JSON_SPANS.match(export.body))
+    return all(each.search(export.body, 0, HEAD_BYTES) for each in (_PROTOBUF_IDS, PROTOBUF_TIMES))
 
 
 def _json_metrics(body: bytes) -> list[Batch]:

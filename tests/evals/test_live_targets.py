@@ -89,6 +89,14 @@ def test_a_key_that_the_suite_does_not_name_is_not_sent(provider, monkeypatch):
     assert KEY not in str(provider.requests[0].headers)
 
 
+def test_openai_itself_is_told_which_project_pays(provider, monkeypatch):
+    monkeypatch.setattr("otelcost.evals.apis.openai.HOST", "127.0.0.1")
+    monkeypatch.setenv("OPENAI_PROJECT_ID", "evals")
+    write_suite(questions(1), target=model(provider))
+    report()
+    assert provider.requests[0].headers["openai-project"] == "evals"
+
+
 def test_a_missing_key_is_found_before_anything_is_paid(provider):
     write_suite(questions(1), [judge(provider, api_key_env="NO_SUCH_KEY")], model(provider))
     done = run()

@@ -1,14 +1,12 @@
 import logging
 
 import pytest
-from opentelemetry.sdk.logs import LoggerProvider
-from opentelemetry.sdk.logs.export import InMemoryLogRecordExporter, SimpleLogRecordProcessor
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import otelcost
-from otelcost.instrumentation import providers
+from otelcost.instrumentation import log_api, providers
 from tests.support.provider import Provider
 
 
@@ -16,12 +14,12 @@ class Application:
     """A program with providers of its own. Global ones can be set only once, so they are tested in other processes."""
 
     def __init__(self, **options):
-        self._spans, self._events = InMemorySpanExporter(), InMemoryLogRecordExporter()
+        self._spans, self._events = InMemorySpanExporter(), log_api.sdk(".export").InMemoryLogRecordExporter()
         self.provider = TracerProvider(shutdown_on_exit=False, **options)
         self.provider.add_span_processor(SimpleSpanProcessor(self._spans))
         self.tracer = self.provider.get_tracer("application")
-        loggers = LoggerProvider(shutdown_on_exit=False)
-        loggers.add_log_record_processor(SimpleLogRecordProcessor(self._events))
+        loggers = log_api.sdk().LoggerProvider(shutdown_on_exit=False)
+        loggers.add_log_record_processor(log_api.sdk(".export").SimpleLogRecordProcessor(self._events))
         otelcost.instrument(tracer_provider=self.provider, logger_provider=loggers)
 
     @property

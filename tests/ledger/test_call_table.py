@@ -10,12 +10,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import otelcost
+from otelcost.accounting.bill import Bill
+from otelcost.accounting.tally import tally
 from otelcost.analysis import analyze_page
 from otelcost.config.settings import load_config
+from otelcost.core.money import to_usd
 from otelcost.engine import rebuild
 from otelcost.ledger import chunks, resolved
+from otelcost.ledger.call_table import CallTable
 from otelcost.ledger.reader import WRITABLE, LedgerReader
-from tests.support.ledgers import CAPTURES, deliveries, write_ledger, zero_a_page
+from otelcost.ledger.writer import LedgerWriter
+from otelcost.live.series import SERIES
+from otelcost.pricing.pricer import Pricer
+from tests.support.ledgers import CAPTURES, deliveries, row_of, write_ledger, zero_a_page
 from tests.support.spans import RATES, agent, chat, read_spans, write
 from tests.support.tools import RATES_FILE, cli
 
@@ -110,6 +117,28 @@ def test_rates_that_step_by_date_and_size_reprice_the_table(tmp_path, options):
         spans.append(chat(1000 + 97 * (at % 11), trace=at // 2 + 1, at=(when, when + 1), more=labels))
     ledger = without_rows(catch_up(write_ledger(tmp_path / "a.db", [spans]), RATES))
     assert report(ledger, STEPPED, **options) == report(write(tmp_path / "a.json", spans), STEPPED, **options)
+
+
+def test_the_sums_that_a_server_saves_follow_new_rates_and_late_spans(tmp_path, monkeypatch):
+    def total(config):
+        pricer = Pricer(load_config(config).rates())
+        with LedgerReader(ledger, (), WRITABLE) as reader:
+            stored = resolved.Resolved(reader, state := reader.table.state(), state.position)
+            calls = [call for some in stored.of_all_time(SERIES, pricer) for call in some]
+        return to_usd(Bill(tally(calls, pricer, SERIES), [], SERIES).total.amount)
+
+    def spans(numbers):
+        return [chat(1000 + 97 * (at % 11), trace=at + 1, at=(at * DAY / 2, at * DAY / 2 + 1)) for at in numbers]
+
+    ledger = catch_up(write_ledger(tmp_path / "a.db", [spans(range(0, 240, 2))]), RATES)
+    for config in (RATES, STEPPED):
+        assert total(config) == otelcost.analyze(ledger, config=config).cost.total_usd
+    with closing(LedgerWriter(ledger)) as writer:
+        writer.append([row_of(spans([41, 43]))])
+    expected = otelcost.analyze(catch_up(ledger, RATES), config=STEPPED).cost.total_usd
+    assert total(STEPPED) == expected
+    monkeypatch.delattr(CallTable, "parquet")  # the next start reads no chunk's columns
+    assert total(STEPPED) == expected
 
 
 def test_late_spans_correct_the_table(tmp_path):

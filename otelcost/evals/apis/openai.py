@@ -1,5 +1,6 @@
 """OpenAI's chat completions and embeddings, which many other servers speak too."""
 
+import os
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct, convert
@@ -7,6 +8,8 @@ from msgspec import Meta, Struct, convert
 from otelcost.dialects.trajectory.model import Step
 from otelcost.dialects.trajectory.replies import payload
 from otelcost.evals.apis.base import ChatApi, Reply
+
+HOST = "api.openai.com"
 
 
 class _Function(Struct):
@@ -39,6 +42,16 @@ class _Embedding(Struct):
 
 class _Embeddings(Struct):
     data: list[_Embedding]
+
+
+def account_headers() -> dict[str, str]:
+    """Who pays, from the variables that OpenAI's own client reads. They are no business of another host."""
+    lines = (line.partition(":") for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines())
+    named = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
+    found = {name: os.environ.get(variable, "") for name, variable in named.items()}
+    return {
+        name.strip(): value.strip() for name, value in (found | {n: v for n, _, v in lines}).items() if value.strip()
+    }
 
 
 class ChatCompletions(ChatApi):
