@@ -12,7 +12,7 @@ from weakref import WeakSet
 
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.sdk.trace.sampling import Decision, SamplingResult
@@ -61,8 +61,6 @@ def _unseeded(bits: int) -> Method:
 def _follow(provider: TracerProvider, patches: Patches) -> None:
     """Its tracers share these two objects with it."""
     with contained("follow this version of opentelemetry-sdk", vital=True):
-        if not hasattr(SpanProcessor, "_on_ending"):
-            raise AttributeError("SpanProcessor has no attribute '_on_ending'")
         if "should_sample" not in vars(provider.sampler):  # providers may share a sampler too
             patches.wrap(provider.sampler, "should_sample", _recording_in_runs)
         if type(provider.id_generator) is RandomIdGenerator:

@@ -14,7 +14,7 @@ from otelcost.core.tiers import tier_name
 from otelcost.dialects import names
 from otelcost.dialects.provider_usage import first, part, read_usage
 from otelcost.instrumentation import attributes, repeats
-from otelcost.instrumentation.router import REPLY
+from otelcost.instrumentation.router import REPLY, ROUTER
 from otelcost.instrumentation.scope import CURRENT
 
 _USAGE = ("usage", "usageMetadata", "usage_metadata")
@@ -50,8 +50,9 @@ class Reply:
         self._provider = provider
         self._witness = witness
         self._runs = CURRENT.runs()
-        if span.is_recording():
+        if span.is_recording() and isinstance(span, SdkSpan):
             setattr(span, REPLY, self)
+            ROUTER.watch_the_end(span)
 
     def amend(self, span: SdkSpan) -> None:
         """The last word on a span of this request, as it ends: ours, or one that the client began inside it."""

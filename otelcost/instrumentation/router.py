@@ -2,6 +2,8 @@
 
 import threading
 from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
 from msgspec import Struct
 from opentelemetry import trace
@@ -9,6 +11,7 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
 from otelcost.instrumentation import attributes, repeats
+from otelcost.instrumentation.faults import log_fault
 from otelcost.instrumentation.scope import AWAITED, CURRENT, HELD, Payer, Scope
 
 REPLY = "_otelcost_reply"  # the Python attribute that leads from a span, or an HTTP response, to its Reply
@@ -30,6 +33,8 @@ class Router(SpanProcessor):
         if exchange := AWAITED.get():  # the client's own span of the request, if it makes one
             setattr(span, REPLY, exchange.reply)
         scope = CURRENT.get()
+        if scope or exchange or CURRENT.is_instrumented or id(span.parent) in self._open:
+            self.watch_the_end(span)
         if not scope:
             # Some libraries write a call's span afterwards, from a thread of their own.
             parent = self._open.get(id(span.parent))
@@ -42,15 +47,23 @@ class Router(SpanProcessor):
         for run in scope.runs:
             run.begin(span)
 
-    def _on_ending(self, span: Span) -> None:
-        if reply := getattr(span, REPLY, None):
-            setattr(span, REPLY, None)
-            reply.amend(span)
-        elif repeats.LATEST and (CURRENT.is_instrumented or id(span.context) in self._open):
-            # Another instrumentation's copy must keep the id of its call.
-            response_id = (span.attributes or {}).get(attributes.RESPONSE_ID)
-            if isinstance(response_id, str) and (numbered := repeats.LATEST.get(response_id)):
-                span.set_attribute(attributes.RESPONSE_ID, numbered)
+    def watch_the_end(self, span: Span) -> None:
+        """The SDK has no public hook at which a span that is ending can still be changed."""
+        if "end" not in vars(span):
+            span.end = partial(self._end, span)  # type: ignore[method-assign]
+
+    def _end(self, span: Span, *args: Any, **kwargs: Any) -> None:
+        vars(span).pop("end", None)
+        try:
+            if reply := vars(span).pop(REPLY, None):
+                reply.amend(span)
+            elif repeats.LATEST:  # another instrumentation's copy must keep the id of its call
+                response_id = (span.attributes or {}).get(attributes.RESPONSE_ID)
+                if isinstance(response_id, str) and (numbered := repeats.LATEST.get(response_id)):
+                    span.set_attribute(attributes.RESPONSE_ID, numbered)
+        except Exception as error:
+            log_fault("finish a span", error)
+        span.end(*args, **kwargs)
 
     def on_end(self, span: ReadableSpan) -> None:
         context = span.context

@@ -103,6 +103,7 @@ def test_a_span_without_usage_does_not_halt_while_its_twin_may_bring_it(app):
     assert (done.halted, done.report.cost.calls, done.spent_usd) == (False, 1, Decimal("0.00021"))
 
 
+@pytest.mark.newest
 def test_an_open_span_excuses_only_one_unpriced_call(provider):
     with pytest.raises(BudgetExceeded), run(budget_usd=1), otelcost.call("openai", UNLISTED):
         for _ in range(10):

@@ -115,6 +115,7 @@ def test_an_answer_that_fails_to_parse_is_billed_and_not_quoted(provider, way):
 
 @pytest.mark.parametrize("capture", ["", "SPAN_ONLY"])
 @pytest.mark.parametrize("way", ["chat", "responses stream", "embeddings", "messages"])
+@pytest.mark.newest
 def test_a_refusal_is_quoted_only_on_the_opt_in(provider, app, monkeypatch, way, capture):
     monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", capture)
     provider.script(Reply(status=401, text="the key sk-private is wrong"))
@@ -204,6 +205,7 @@ def test_a_lost_attempt_halts_a_budget_before_its_retry(provider, app, way):
     assert_equals_analyze(done)
 
 
+@pytest.mark.newest
 def test_a_call_that_the_tracer_provider_does_not_record_makes_a_floor(provider, application):
     from opentelemetry.sdk.trace import _disable_tracer_configurator
 

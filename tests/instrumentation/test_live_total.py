@@ -134,6 +134,7 @@ def test_a_harness_drives_several_runs_from_one_pool():
     assert [each.event.cost.total_usd for each in runs] == [2450, 2500]
 
 
+@pytest.mark.newest
 def test_the_trace_file_is_otlp_json_whatever_the_values(app):
     values = {
         "text": "line\n\ud800é",

@@ -110,6 +110,7 @@ def test_spans_and_events_are_exported_by_the_standard_variables(protocol, recei
     assert events == ["gen_ai.evaluation.result", "otelcost.run.costed"]
 
 
+@pytest.mark.newest
 def test_a_global_provider_set_late_is_joined_and_prompts_need_the_opt_in():
     printed = program(
         """
@@ -133,6 +134,7 @@ def test_a_global_provider_set_late_is_joined_and_prompts_need_the_opt_in():
     assert "a private question" in Path(TRACE_FILE).read_text()
 
 
+@pytest.mark.newest
 def test_the_budget_binds_without_instrument_and_beside_an_instrumentation_on_an_unknown_provider():
     printed = program("""
         import contextlib, otelcost
@@ -171,7 +173,7 @@ def test_a_client_that_is_first_imported_inside_the_run_is_counted():
     "removal",
     [
         "from openai._base_client import AsyncAPIClient; del AsyncAPIClient._sleep_for_retry",
-        "from opentelemetry.sdk.trace import SpanProcessor; del SpanProcessor._on_ending",
+        "from botocore.endpoint import Endpoint; del Endpoint._get_response",
     ],
 )
 def test_a_library_that_lacks_a_private_name_makes_the_total_a_floor(removal):

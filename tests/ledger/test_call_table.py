@@ -124,8 +124,8 @@ def test_the_sums_that_a_server_saves_follow_new_rates_and_late_spans(tmp_path, 
         pricer = Pricer(load_config(config).rates())
         with LedgerReader(ledger, (), WRITABLE) as reader:
             stored = resolved.Resolved(reader, state := reader.table.state(), state.position)
-            calls = [call for some in stored.of_all_time(SERIES, pricer) for call in some]
-        return to_usd(Bill(tally(calls, pricer, SERIES), [], SERIES).total.amount)
+            bills = [Bill(tally(some, pricer, SERIES), [], SERIES) for some in stored.of_all_time(SERIES, pricer)]
+        return to_usd(sum(each.total.amount for each in bills))
 
     def spans(numbers):
         return [chat(1000 + 97 * (at % 11), trace=at + 1, at=(at * DAY / 2, at * DAY / 2 + 1)) for at in numbers]
