@@ -28,6 +28,9 @@ _HINTS = {
 }
 
 
+_HOLDS_A_SECRET = re.compile(r"_env\W+\w|\bsk-\w|(?=[\w-]*[A-Z])(?=[\w-]*\d)[\w-]{20}|[0-9a-f]{24}")
+
+
 class Section(BaseModel):
     """A mapping in a user's file. An unknown key is an error that suggests the nearest one."""
 
@@ -57,6 +60,8 @@ class Section(BaseModel):
 def _unknown(key: object, value: object, known: list[str]) -> str:
     if value is None and str(key).isdigit():  # YAML reads {rate: 0,15} as two entries
         return f"a comma splits the number before '{key}': {COMMA_FIX}"
+    if _HOLDS_A_SECRET.search(str(key)):
+        return "a key here looks like a secret, so it is not shown: write `api_key_env: NAME`, with a variable's name"
     if value is None and ":" in str(key):
         return f"'{key}' needs a space after the colon"
     if unseen := next((mark for mark in str(key) if not mark.isprintable()), None):

@@ -18,6 +18,7 @@ DAMAGED = "damaged_ledger"
 UNREAD_FILE = "unread_file"
 PROGRAM_STOPPED = "program_stopped"
 PROGRAM_RUNNING = "program_running"
+PROGRAM_FAILED = "program_failed"
 PROGRAM_UNFLUSHED = "program_unflushed"
 OF_A_CASE = "unseen_"  # and then why the spend of an eval's case left no spans
 

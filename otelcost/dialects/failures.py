@@ -13,6 +13,7 @@ _INTERRUPTION = re.compile(  # for lower-case text, which is several times faste
       | remoteprotocol | readerror | chunkedencoding | incomplete[ _-]?(?:read|chunk) | reset[ ]by[ ]peer
       | econnreset | connectionreset | broken[ ]?pipe | peer[ ]closed | disconnected | hang[ ]up
       | connectionclosed | connection[ ]was[ ]closed | responsestreaming
+      | (?:^|\n|code:?[ ])5[02]4\b
       | transferencoding | streaming[ ]response.{0,20}connection[ ]error""",
     re.VERBOSE,
 )

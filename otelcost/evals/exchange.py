@@ -1,9 +1,11 @@
 """A paid request of an attempt, with its recording and its spans."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 import msgspec
+from msgspec.structs import replace
 
 from otelcost.evals.attempt import Attempt
 from otelcost.evals.errors import AttemptError
@@ -37,6 +39,8 @@ def exchange[T](attempt: Attempt, name: str, request: object, perform: Callable[
     before = len(attempt.charges)
     reply = perform()
     charges = [each.charge for each in attempt.charges[before:]]
+    if name != "shell":  # the tries before the one that was answered are no part of the reply
+        charges = [replace(each, calls=sorted(each.calls, key=attrgetter("end"))[-1:]) for each in charges]
     try:
         recordings.keep(key, reply, charges, attempt.untraced if attempt.payer == TARGET else None)
     except OSError as error:  # the reply is paid for, so it is still graded

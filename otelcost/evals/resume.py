@@ -47,7 +47,7 @@ class _Report(msgspec.Struct):
 
 
 def checkpoint(attempt: Attempt) -> str | None:
-    if not attempt.charges and attempt.status not in ("passed", "failed"):
+    if not attempt.charges and attempt.untraced != "cut_short" and attempt.status not in ("passed", "failed"):
         return None
     charges = [each.charge for each in attempt.charges]
     return msgspec.json.encode(Checkpoint(attempt.fingerprint, attempt.untraced, charges)).decode()
@@ -89,8 +89,13 @@ def carry_forward(path: Path, attempts: Iterable[Attempt], *, early_exit: bool) 
                 attempt.charge(msgspec.structs.replace(charge, is_recorded=True))
             carried += 1
     note = f"Attempts carried forward from {path}, with their cost: {carried:,}."
-    if dropped := [done.cost_usd for done, kept, _ in earlier.values() if any(each.calls for each in kept.charges)]:
-        usd = sum(filter(None, dropped), Decimal(0))
-        cost = "at an unknown cost" if not usd else f"at {'no less than ' * (None in dropped)}{dollars(usd)}"
-        note += f" Not in this total, because they changed or did not finish: {len(dropped):,}, {cost}."
+    if dropped := [
+        (done.cost_usd, kept.untraced == "cut_short")
+        for done, kept, _ in earlier.values()
+        if kept.untraced == "cut_short" or any(each.calls for each in kept.charges)
+    ]:
+        usd = sum((usd for usd, _ in dropped if usd), Decimal(0))
+        is_a_floor = any(usd is None or was_cut_short for usd, was_cut_short in dropped)
+        cost = "at an unknown cost" if not usd else f"at {'no less than ' * is_a_floor}{dollars(usd)}"
+        note += f" Not in this total, because they changed, did not finish or were left out: {len(dropped):,}, {cost}."
     return note

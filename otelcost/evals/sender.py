@@ -82,7 +82,7 @@ async def _send(request: Request, seconds: float, hide: Redactor) -> str:
         raise SendError(
             f"the endpoint answered {status}: {' '.join(hide.text(said).split()):.300}".removesuffix(": "),
             str(status),
-            may_be_billed=False,
+            may_be_billed=status in (504, 524),  # a gateway gave up waiting, and the provider may have gone on
             is_transient=status in (408, 429) or status >= 500,
             retry_after=response.headers.get("Retry-After"),
         )

@@ -27,6 +27,7 @@ Untraced = Literal[
     "no_model_spans",
     "unflushed",
     "left_running",
+    "failed",
     "unreadable",
     "cut_short",
 ]

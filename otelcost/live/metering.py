@@ -11,7 +11,7 @@ from typing import NamedTuple
 from otelcost.accounting.running_bill import RunningBill
 from otelcost.analysis import Analysis
 from otelcost.core import traits
-from otelcost.core.doubts import PROGRAM_RUNNING, PROGRAM_STOPPED, PROGRAM_UNFLUSHED, Doubt
+from otelcost.core.doubts import PROGRAM_FAILED, PROGRAM_RUNNING, PROGRAM_STOPPED, PROGRAM_UNFLUSHED, Doubt
 from otelcost.core.spans import Batch
 from otelcost.core.verdict import Verdict
 from otelcost.dialects.observer import Observer
@@ -69,12 +69,14 @@ def meter(keeper: Keeper, command: Sequence[str], folder: Path, analysis: Analys
         if is_stopped:
             job.stop()
 
-    if is_stopped or was_killed:
+    if is_stopped or was_killed or job.is_told_to_end:
         doubts = [Doubt(PROGRAM_STOPPED)]
     elif not program.is_gone:
         doubts = [Doubt(PROGRAM_RUNNING)]
-    else:
-        doubts = [Doubt(PROGRAM_UNFLUSHED)] if flush.lacks_parents() else []
+    elif flush.lacks_parents():
+        doubts = [Doubt(PROGRAM_UNFLUSHED)]
+    else:  # timeout, xargs and make each tell of a kill with a code of their own
+        doubts = [Doubt(PROGRAM_FAILED)] if code else []
     halt = "the program was stopped" if is_halted else None
     whole = replace(analysis, problems=receiver.problems, doubts=doubts, halt=halt)
     report, page = whole.page(ledger) if with_page else (whole.report(ledger), None)

@@ -163,6 +163,7 @@ UNTRACED = {
         "a command that left processes running, which were stopped before their spend was reported",
         "Have it wait for them, or stop them, before it exits.",
     ),
+    "failed": Untraced("a launcher that failed, and whose program may have been killed", "Fix the command."),
     "unreadable": Untraced("a trace that could not be read in full", "Fix the problems that are listed."),
     "cut_short": Untraced("work that was stopped before its spend was reported", "The provider may have billed it."),
 }
@@ -170,6 +171,10 @@ _MISSING_CALLS = {
     kinds.PROGRAM_STOPPED: (
         "The program was stopped, so calls that it had not yet exported are missing.",
         "Let it run to its end for the whole cost.",
+    ),
+    kinds.PROGRAM_FAILED: (
+        "The program failed, so it or a process that it started may have ended before it exported its calls.",
+        "A run that exits with 0 gives the whole cost.",
     ),
     kinds.PROGRAM_RUNNING: (
         "The program left processes running, so calls that they make from now on are missing.",

@@ -275,3 +275,26 @@ def test_a_judges_score_is_an_evaluation_event_on_the_response_that_it_graded(pr
     spans = Path("run.jsonl").read_text()
     assert (spans.count(scored["gen_ai.response.id"]), spans.count("gen_ai.evaluation.score.value")) == (1, 1)
     assert "private" not in spans + str(scored)
+
+
+@pytest.mark.parametrize("lost", [Reply(status=504), Reply(broken=True)], ids=["gateway timeout", "dropped"])
+def test_a_lost_try_is_unpriced_and_is_no_part_of_the_recording(provider, lost):
+    provider.script(lost)
+    write_suite(questions(1), target=model(provider, max_retries=1, cost=RATE))
+    live, replayed = (report("--cache", "auto")["cost"] for _ in range(2))
+    assert (live["unpriced_calls"], replayed["complete"], replayed["total_usd"]) == (1, True, live["total_usd"])
+
+
+def test_a_command_that_fails_under_a_launcher_has_no_whole_total():
+    Path("agent.py").write_text(AGENT)
+    write_suite(
+        [{"input": "die"}], target={"type": "shell", "cmd": f"timeout 99 {sys.executable} agent.py", "cost": RATE}
+    )
+    assert [doubt["kind"] for doubt in report(code=1)["doubts"]] == ["unseen_failed"]
+
+
+def test_a_failed_target_lowers_the_mean_score(provider):
+    provider.script(Reply(status=400))
+    gates = [{"type": "pass_rate", "min": 0.5, "decides": True}, {"type": "mean_score", "min": 1}]
+    write_suite(questions(4), target=model(provider), gates=gates)
+    assert report(code=1)["targets"][0]["gates"][1]["value"] == 0.75

@@ -132,3 +132,12 @@ def test_a_key_pasted_into_api_key_env_is_never_printed(closed_port, pasted, cac
     assert done.exit_code == (2 if isinstance(pasted, list) else code)
     assert "such as OPENAI_API_KEY" in done.output
     assert "".join(pasted) not in done.output
+
+
+@pytest.mark.parametrize("typed", ["api_key_env:{}", "api_key_env {}", "api_key_env={}", "api_key_env: NAME, {}"])
+def test_a_key_that_is_pasted_with_a_typo_is_not_printed(typed):
+    write_suite(questions(1), target=target("anthropic", "http://127.0.0.1:1", mark=1))
+    pasted = typed.format("sk-made-up-Abcd0123")
+    Path("evals.yaml").write_text(f"targets:\n  a: {{type: anthropic, model: m, {pasted}}}\ndatasets: [{{file: x}}]\n")
+    done = run()
+    assert (done.exit_code, "Abcd" in done.stderr, "looks like a secret" in done.stderr) == (2, False, True)

@@ -241,7 +241,7 @@ def test_resume_says_what_the_attempts_that_it_leaves_out_had_cost(provider):
     write_suite(questions(2), [judge(provider)], model(provider), config=CONFIG)
     assert run("--format", "json", "-o", "run.json").exit_code == 1
     provider.answer = grading
-    assert report("--resume", "run.json")["notes"][0].endswith("did not finish: 2, at $0.0074.")
+    assert report("--resume", "run.json")["notes"][0].endswith("were left out: 2, at $0.0074.")
 
 
 HIDDEN = {"gen_ai.usage.raw": '{"input_tokens": 220, "output_tokens": 48, "iterations": [{"type": "advisor"}]}'}

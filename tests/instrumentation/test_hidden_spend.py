@@ -246,3 +246,12 @@ def test_all_that_bears_on_anthropics_bill_is_recorded(provider, way, more_usage
         ask(provider, way)
     assert ([doubt.kind for doubt in done.report.doubts], done.spent_usd > provider.bill) == (doubts, costs_more)
     assert_equals_analyze(done)
+
+
+def test_a_gateway_that_gave_up_waiting_is_no_refusal(provider):
+    provider.script(Reply(status=504), Reply(status=503))
+    with run() as done:
+        for _ in range(2):
+            with pytest.raises(Exception, match="50"):
+                chat(provider.openai())
+    assert (done.report.cost.unpriced_calls, done.report.cost.failed_calls) == (1, 1)

@@ -215,6 +215,17 @@ def test_a_program_killed_under_a_launcher_has_no_whole_total(launcher, code):
     assert outcome(launcher) == (code, 1, ["program_stopped"])
 
 
+def test_nor_has_one_whose_launcher_has_a_code_of_its_own():
+    Path("killed.sh").write_text(f"{sending(chat())}; kill -9 $$")
+    assert outcome("echo killed.sh | xargs sh") == (125, 1, ["program_failed"])
+
+
+def test_nor_has_one_that_exits_with_0_when_exec_passes_it_a_signal():
+    exec_itself = "$(cut -d ' ' -f 4 /proc/$PPID/stat)"
+    script = f"{sending(chat())}; trap 'exit 0' TERM; kill {exec_itself}; while :; do sleep 0.05; done"
+    assert outcome(script) == (1, 1, ["program_stopped"])
+
+
 @pytest.mark.parametrize(
     ("fields", "traceparent", "doubts"),
     [

@@ -36,7 +36,10 @@ def check_gate(gate: Gate, attempts: Sequence[Attempt], pass_rate: float, labels
     if gate.type == "mean_score":
         chosen = (score for attempt in attempts for score in attempt.scores if gate.scorer in (None, score.scorer))
         scores = [score.score for score in chosen if score.score is not None]
-        value = fmean(scores) if scores else None
+        # An attempt whose target failed scores 0, with the weight of an average one.
+        unanswered = sum(attempt.status == "error" and not attempt.scores for attempt in attempts)
+        answered = sum(bool(attempt.scores) for attempt in attempts)
+        value = fmean(scores) * answered / (answered + unanswered) if scores else None
     elif gate.type != "pass_rate":
         value = getattr(labels, gate.type)
     passed = value is not None and value >= float(gate.min) - _ROUNDING

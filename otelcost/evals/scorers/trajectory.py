@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
 
 from otelcost.config.yaml_file import Section
 from otelcost.dialects.trajectory.model import Step, Trajectory
@@ -50,6 +50,13 @@ class MustCall(Described):
         if not least and most is None:
             raise ValueError("at_least: 0 always holds: add at_most")
         return self
+
+    @field_validator("times", "at_least", "at_most", mode="before")
+    @classmethod
+    def _is_a_count(cls, value: object) -> object:
+        if value is None or isinstance(value, bool):
+            raise ValueError("give a whole number, or leave the key out")
+        return value
 
     def _range(self) -> tuple[int, int | None]:
         if self.times is not None:

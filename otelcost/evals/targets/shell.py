@@ -1,5 +1,6 @@
 """A command. Its spans come to a receiver of its own, so its calls are costed and its steps are scored."""
 
+import re
 from pathlib import Path
 from typing import ClassVar, Literal
 
@@ -23,6 +24,11 @@ from otelcost.evals.targets.base import Target
 from otelcost.live.flush_check import FlushCheck
 
 _IN_PART = ("unflushed", "left_running")  # spans may be missing, and steps with them
+
+# These give a code of their own, whether their program failed or was killed.
+_LAUNCHER = re.compile(
+    r"(?:^|[\s/;|&(])(?:g?timeout|xargs|g?make|just|task|tox|nox|parallel|mvnw?|gradlew?|go run)(?!\S)"
+)
 
 
 class Shell(Target):
@@ -74,6 +80,8 @@ class Shell(Target):
             attempt.untraced = attempt.untraced or (
                 "unreadable" if attempt.problems else _untraced(batches, reading, parent)
             )
+        if finished.fault and _LAUNCHER.search(self.cmd):
+            attempt.untraced = attempt.untraced or "failed"
         said = finished.answer()
         if attempt.problems:
             raise AttemptError(f"some of its spans were lost: {attempt.problems[0].message}")
