@@ -9,7 +9,7 @@ demo: $(INSTALLED)
 	$(BIN)/otelcost analyze fixtures/demo/traces.jsonl --config fixtures/demo/otelcost.yaml --by agent
 
 test: $(DEV_INSTALLED)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 
 lint: $(DEV_INSTALLED)
 	$(BIN)/ruff check .

@@ -27,6 +27,7 @@ def ask(client=None):
 MIXED = """
     @pytest.fixture(scope="session")
     def warmed():
+        yield ask()
         ask()
 
     def test_plain(warmed):
@@ -103,12 +104,12 @@ def test_each_test_has_its_cost_and_the_suite_the_bill(provider, workers):
     report = exact(Path("out/cost.json").read_text())
     calls = {"test_plain": 2, "test_async": 3, "test_langchain": 4}
     assert {group["key"]["test"]: group["cost_usd"] for group in report["groups"]} == {
-        "fixture warmed": CALL,
+        "fixture warmed": 2 * CALL,
         **{f"test_app.py::{name}": number * CALL for name, number in calls.items()},
     }
     assert report["cost"]["high_usd"] == provider.bill == otelcost.analyze("spans.jsonl").cost.total_usd
     assert {name: Decimal(cost_of(case)) / CALL for name, case in cases().items()} == calls | {"test_free": 0}
-    assert all(word in done.stdout for word in ("$0.0021", "judge", "test_app.py::test_langchain"))
+    assert all(word in done.stdout for word in ("$0.0023", "judge", "test_app.py::test_langchain"))
     compared = cli("diff", "out/cost.json", "out/cost.json", "--by", "test", "--max-increase", "0%")
     assert compared.exit_code == 0, compared.stderr
 
@@ -131,6 +132,18 @@ def test_a_budget_holds_only_if_it_can_be_verified(provider, reply, options, cod
     provider.script(reply)
     assert pytest_on("def test_one(): ask()", provider, "--otelcost-budget-usd=1", *options).returncode == code
     assert cost_of(cases()["test_one"], "high_usd") == (str(CALL) if reply.usage else "unknown")
+
+
+def test_a_test_may_block_the_network(provider):
+    source = """
+        def test_offline(monkeypatch):
+            monkeypatch.setattr("socket.socket", None)
+            with otelcost.call("acme", "any") as call:
+                call.record(cost_usd=0.5)
+            os.system("true")
+    """
+    done = pytest_on(source, provider, "--otelcost-budget-usd=1", "-n", "1")
+    assert (done.returncode, "Total $0.5000  complete" in done.stdout) == (0, True), done.stdout
 
 
 def test_a_crashed_worker_is_a_doubt(provider):
@@ -156,6 +169,12 @@ def test_the_marker_limits_one_test(provider, options):
         def test_mistyped():
             ask()
 
+        @pytest.mark.xfail
+        @pytest.mark.otelcost(budget_usd=0.0003)
+        @pytest.mark.parametrize("end", [pytest.skip, pytest.fail], ids=["skip", "xfail"])
+        def test_excused(end):
+            ask(), ask(), end()
+
         def test_other():
             ask(), ask()
     """
@@ -165,9 +184,11 @@ def test_the_marker_limits_one_test(provider, options):
         "test_limited[2]": "failure",
         "test_limited[9]": "failure",
         "test_mistyped": "error",
+        "test_excused[skip]": "failure",
+        "test_excused[xfail]": "failure",
         "test_other": "passed",
     }
-    assert len(provider.requests) == 7
+    assert len(provider.requests) == 11
 
 
 def test_a_run_in_a_session_fixture_does_not_pass_for_one_wallet_under_xdist(provider):

@@ -61,6 +61,8 @@ def _are_close(earlier: Call, later: Call) -> bool:
     if later.start > earlier.end + SLACK or not is_dated(later.start):
         return False
     ours, theirs = earlier.claim, later.claim
+    if ours.scope == theirs.scope and "" != ours.response_id != theirs.response_id != "":
+        return False  # a mock's short ids cannot prove a copy, but one library reads one reply's id the same way
     # One emitter's calls can follow each other closely, and a job's embeddings often have one size.
     is_one_emitter = (ours.scope, ours.resource) == (theirs.scope, theirs.resource)
     if is_one_emitter and (later.start >= earlier.end or ours.traits & traits.EMBEDDING):

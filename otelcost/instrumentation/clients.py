@@ -9,8 +9,6 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from wrapt import register_post_import_hook
-
 from otelcost.instrumentation import bedrock, gemini, providers, stainless
 from otelcost.instrumentation.faults import contained
 from otelcost.instrumentation.patches import Hook, Hooks, Patches
@@ -27,7 +25,6 @@ _OFFICIAL = {
     "anthropic": ("AnthropicInstrumentor", "resources.messages.Messages"),
 }
 
-_awaited: set[str] = set()
 _checked: set[str] = set()
 
 
@@ -40,23 +37,20 @@ def import_those_installed() -> None:
 
 
 def _install(_: Patches) -> None:
-    for module in _HOOKS.keys() - _awaited:
-        _awaited.add(module)
-        register_post_import_hook(partial(_hook, module), module)
+    for module in _HOOKS:
+        CLIENTS.when_imported(module, partial(_hook, module))
 
 
 CLIENTS = Hooks(_install)
 
 
-def _hook(module: str, _: object) -> None:
-    _awaited.discard(module)
-    if patches := CLIENTS.patches:
-        for place, name, wrapper in _HOOKS[module]:
-            with contained(f"hook {module}.{place}.{name}", vital=True):
-                patches.wrap(_find(module, place), name, wrapper)
-        if module in _OFFICIAL:
-            with contained(f"instrument {module}"):  # without it, each request gets a plainer span of our own
-                _instrument_officially(module, patches)
+def _hook(module: str, patches: Patches) -> None:
+    for place, name, wrapper in _HOOKS[module]:
+        with contained(f"hook {module}.{place}.{name}", vital=True):
+            patches.wrap(_find(module, place), name, wrapper)
+    if module in _OFFICIAL:
+        with contained(f"instrument {module}"):  # without it, each request gets a plainer span of our own
+            _instrument_officially(module, patches)
 
 
 def _find(module: str, place: str) -> Any:

@@ -4,7 +4,6 @@ import os
 import secrets
 import select
 import shutil
-import socket
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -18,7 +17,7 @@ from otelcost.core.spans import Batch
 from otelcost.formats import otlp_json
 from otelcost.instrumentation.faults import contained
 from otelcost.instrumentation.forks import STARTING
-from otelcost.instrumentation.news import Address, Answer, News, OpenCall
+from otelcost.instrumentation.news import Address, Answer, News, OpenCall, Socket
 from otelcost.instrumentation.scope import NOWHERE
 
 _WHERE = "a worker process"
@@ -29,7 +28,7 @@ _UNREACHED = Problem(_WHERE, "a worker process could not reach the run, so its c
 
 class _Guest:
     def __init__(self, pid: int) -> None:
-        self.is_working = False
+        self.is_working = self.has_open_spans = self.is_dismissed = False
         self.calls: dict[str, OpenCall] = {}
         self._process = None
         with suppress(psutil.Error):  # it may have process ids of its own, in a container
@@ -37,7 +36,8 @@ class _Guest:
 
     @property
     def is_busy(self) -> bool:
-        return self.is_working or bool(self.calls)
+        """One that is ended on purpose between its spans has told all."""
+        return bool(self.calls) or (self.is_working and (self.has_open_spans or not self.is_dismissed))
 
     @property
     def is_alive(self) -> bool:
@@ -56,8 +56,12 @@ class Host:
         self._hear = hear
         self._guests: dict[int, _Guest] = {}
         self._owner = os.getpid()
-        self._socket = socket.create_server(("127.0.0.1", 0), backlog=1024)
-        self._closing, self._close = socket.socketpair()
+        self._socket = Socket()
+        self._socket.bind(("127.0.0.1", 0))
+        self._socket.listen(1024)
+        self._closing, self._close = (
+            open(end, mode, buffering=0) for end, mode in zip(os.pipe(), ("rb", "wb"), strict=True)
+        )
         port, folder = self._socket.getsockname()[1], tempfile.mkdtemp(prefix="otelcost-")
         self.address = Address(port, secrets.token_hex(16), folder, dataset, has_budget, trace_file)
         self._thread = threading.Thread(target=self._serve, name="otelcost-host", daemon=True)
@@ -77,11 +81,15 @@ class Host:
         if self.address.alarm.exists():
             yield _UNREACHED
 
+    def dismiss(self, pid: int) -> None:
+        if guest := self._guests.get(pid):
+            guest.is_dismissed = True
+
     def close(self) -> None:
         if os.getpid() == self._owner:
             shutil.rmtree(self.address.folder, ignore_errors=True)
-            with suppress(OSError), self._close:
-                self._close.send(b".")
+            with suppress(OSError, ValueError), self._close:
+                self._close.write(b".")
 
     def join(self) -> None:
         self._thread.join()
@@ -96,7 +104,7 @@ class Host:
                     from otelcost.live.private_receiver import PrivateReceiver  # aiohttp is slow to import
 
                     stack.enter_context(PrivateReceiver(None, self._socket, {self.address.secret: self._answer}))
-                self._closing.recv(1)
+                self._closing.read(1)
 
     def _answer(self, body: bytes) -> bytes:
         news, damage = msgspec.msgpack.decode(body, type=News), list[str]()
@@ -108,7 +116,8 @@ class Host:
         # Only now, so that nobody finds a call neither in flight nor counted.
         for span in (span for batch in batches for span in batch.spans):
             guest.calls.pop(span.span_id, None)
-        guest.is_working = news.is_working
-        if not guest.is_busy:
+        guest.is_working, guest.has_open_spans = news.is_working, news.has_open_spans
+        self.dismiss(news.dismissed)
+        if not guest.is_working and not guest.calls:
             del self._guests[news.pid]
         return msgspec.msgpack.encode(answer)

@@ -1,5 +1,6 @@
 """What a run and the other processes that spend from it say to each other."""
 
+import socket
 from pathlib import Path
 
 from msgspec import Struct, field
@@ -7,6 +8,7 @@ from msgspec import Struct, field
 from otelcost.core.errors import Problem
 
 VARIABLE = "OTELCOST_RUN"  # a child's Ticket
+Socket = socket.socket  # the real one, also for a test that has since blocked the network
 
 
 class Address(Struct, frozen=True):
@@ -42,6 +44,8 @@ class OpenCall(Struct, frozen=True):
 class News(Struct, omit_defaults=True):
     pid: int
     is_working: bool = False  # and will say when it has finished
+    has_open_spans: bool = False
+    dismissed: int = 0  # a process that it is ending on purpose
     begun: dict[str, OpenCall] = field(default_factory=dict)  # by span id
     spans: bytes = b""  # that have ended, as OTLP JSON
     rows: list[str | int | None] = field(default_factory=list)

@@ -8,6 +8,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from wrapt import register_post_import_hook
+
 type Method = Callable[..., Any]
 type Hook = tuple[str, str, Callable[[Method], Method]]  # a class, one of its methods, and what wraps that
 
@@ -52,6 +54,7 @@ class Hooks:
     def __init__(self, install: Callable[[Patches], None]) -> None:
         self.patches: Patches | None = None
         self._install = install
+        self._awaited: set[str] = set()
         self._hold: Callable[[], Hold | None] = lambda: None
         self._renew_lock()
         if hasattr(os, "register_at_fork"):
@@ -66,6 +69,18 @@ class Hooks:
                 self.patches = Patches()
                 self._install(self.patches)
             return hold
+
+    def when_imported(self, module: str, install: Callable[[Patches], None]) -> None:
+        """Now, or whenever the program imports it while the hooks are in place."""
+
+        def imported(_: object) -> None:
+            self._awaited.discard(module)
+            if patches := self.patches:
+                install(patches)
+
+        if module not in self._awaited:
+            self._awaited.add(module)
+            register_post_import_hook(imported, module)
 
     def remove(self) -> None:
         with self._lock:

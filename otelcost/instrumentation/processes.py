@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import subprocess
+import sys
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -22,10 +23,11 @@ from otelcost.instrumentation.news import VARIABLE, Ticket
 from otelcost.instrumentation.patches import Hooks, Method, Patches
 from otelcost.instrumentation.remote import RemoteRun, scope_of, ticket_here, trace_of
 from otelcost.instrumentation.scope import CURRENT, Position, Scope
-from otelcost.instrumentation.threads import POOL_METHODS, THREADS
+from otelcost.instrumentation.threads import POOL_METHODS, THREADS, dispatch_from_here
 
 _ENVIRONMENT_AT = 10  # among Popen's arguments
 _POOLS = re.compile(r"multiprocessing\.pool|concurrent\.futures\.|.*loky")
+_LOKY = ("loky.process_executor", "joblib.externals.loky.process_executor")
 _STAY = ExitStack()
 _kept: list[object] = []
 
@@ -37,6 +39,15 @@ def _install(patches: Patches) -> None:
         patches.wrap(Pool, name, _dispatching)
     patches.wrap(subprocess.Popen, "__init__", _opening)
     patches.wrap(os, "system", _in_a_shell)
+    for kind in (BaseProcess, subprocess.Popen):
+        patches.wrap(kind, "terminate", _dismissing)
+    for module in _LOKY:
+        PROCESSES.when_imported(module, partial(_follow_loky, module))
+
+
+def _follow_loky(module: str, patches: Patches) -> None:
+    with contained(f"hook {module}", vital=True):
+        patches.wrap(sys.modules[module].ProcessPoolExecutor, "submit", _dispatching)
 
 
 PROCESSES = Hooks(_install)
@@ -91,9 +102,19 @@ def _dispatching(method: Method) -> Method:
         if isinstance(pool, ThreadPool) or not (CURRENT.runs() or bystanders.any_is_followed()):
             return method(pool, *args, **kwargs)
         task, *rest = args or [kwargs.pop("func")]
-        return method(pool, partial(_visit, ticket_as_text(), True, task), *rest, **kwargs)
+        return dispatch_from_here(method, pool, partial(_visit, ticket_as_text(), True, task), *rest, **kwargs)
 
     return dispatch
+
+
+def _dismissing(terminate: Method) -> Method:
+    @wraps(terminate)
+    def on_purpose(process: Any) -> None:
+        for run in CURRENT.runs():
+            run.dismiss(process.pid or 0)
+        terminate(process)
+
+    return on_purpose
 
 
 def _opening(initialise: Method) -> Method:

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Hashable, Iterator
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
+from socket import SocketType
 from typing import Any
 
 import msgspec
@@ -16,7 +17,7 @@ from otelcost.core.errors import Problem
 from otelcost.instrumentation import attributes
 from otelcost.instrumentation.budget import BudgetExceeded
 from otelcost.instrumentation.faults import BLIND_SPOTS, log
-from otelcost.instrumentation.news import Address, Answer, News, Ticket
+from otelcost.instrumentation.news import Address, Answer, News, Socket, Ticket
 from otelcost.instrumentation.scope import CURRENT, Scope
 from otelcost.instrumentation.sdk_spans import as_batches, open_call
 from otelcost.instrumentation.trace_file import as_json
@@ -53,7 +54,7 @@ class RemoteRun:
         self._open.add(id(span.context))
         if attributes.is_model_call(span.attributes):
             self._tell(begun=dict([open_call(span)]))
-        elif self._visits and not self._is_working:
+        elif len(self._open) == 1:
             self._tell()
 
     def take(self, span: ReadableSpan) -> None:
@@ -68,6 +69,9 @@ class RemoteRun:
 
     def count(self, row: Hashable | None) -> None:
         self._tell(rows=[row if row is None or isinstance(row, str | int) else repr(row)])
+
+    def dismiss(self, pid: int) -> None:
+        self._tell(dismissed=pid)
 
     def times_seen(self, key: str, here: int) -> int:
         return self._tell(reply=(key, here)).times_seen or here
@@ -91,7 +95,14 @@ class RemoteRun:
         if not self._is_cut_off and self.is_running:
             self._is_working = bool(self._visits)
             spans = as_json(as_batches(ended)) if ended else b""
-            news = News(os.getpid(), self._is_working, spans=spans, problems=[*(problems or ()), *BLIND_SPOTS], **more)
+            news = News(
+                os.getpid(),
+                self._is_working,
+                bool(self._open),
+                spans=spans,
+                problems=[*(problems or ()), *BLIND_SPOTS],
+                **more,
+            )
             try:
                 return _exchange(self._address, news)
             except (OSError, HTTPException, msgspec.MsgspecError) as error:
@@ -104,7 +115,10 @@ class RemoteRun:
 
 def _exchange(address: Address, news: News) -> Answer:
     """On a connection of its own, since any thread, or the garbage collector within this very call, may have news."""
-    with closing(HTTPConnection("127.0.0.1", address.port, timeout=_PATIENCE_SECONDS)) as connection:
+    with closing(HTTPConnection("127.0.0.1", address.port)) as connection:
+        connection.sock = Socket()
+        connection.sock.settimeout(_PATIENCE_SECONDS)
+        SocketType.connect(connection.sock, ("127.0.0.1", address.port))
         connection.request("PUT", f"/{address.secret}", msgspec.msgpack.encode(news))
         return msgspec.msgpack.decode(connection.getresponse().read(), type=Answer)
 

@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 
 GRACE_SECONDS = 60.0  # how long the end of a run waits for requests in flight
 _POLL_SECONDS = 0.005
-_AS_A_PAYER = ("check", "begin", "take", "lose", "count", "times_seen", "address")
+_AS_A_PAYER = ("check", "begin", "take", "lose", "count", "times_seen", "dismiss", "address")
 
 
 class Run:
@@ -207,6 +207,10 @@ class Run:
                 weakref.finalize(self, self._host.close)
             return self._host.address if self._host and not self._ended else None
 
+    def dismiss(self, pid: int) -> None:
+        if self._host:
+            self._host.dismiss(pid)
+
     def stand_for(self, original: RemoteRun) -> None:
         """In a fork, where this is only a copy."""
         self._ended = True
@@ -241,7 +245,7 @@ class Run:
             self._file = self._destination
         elif self._destination is not None and not _is_written_by(outer, self._destination):
             self._file = TraceFile(self._destination)
-        self._held, self._bystanders = processes.hold_for_a_run(), Bystanders()
+        self._held, self._bystanders = processes.hold_for_a_run(), Bystanders(outer.runs)
         self.scope = Scope((*outer.runs, self), self.cost_center, outer.role, outer.labels)
         forks.OPEN.add(self)
         return self

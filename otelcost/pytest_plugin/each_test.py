@@ -1,7 +1,7 @@
 """Each test has a run of its own, within the suite's. It gives the test's cost, and holds its marker's limit."""
 
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple, Self
 
 import pytest
@@ -102,8 +102,13 @@ class EachTest:
         """What a shared fixture spends is not the cost of whichever test happens to come first."""
         if fixturedef.scope == "function":
             return (yield)
-        with _everywhere(_within(self._outer, f"fixture {fixturedef.argname}")):
-            return (yield)
+        scope, teardown = _within(self._outer, f"fixture {fixturedef.argname}"), ExitStack()
+        fixturedef.addfinalizer(teardown.close)  # finalizers run last first, so these two surround its own
+        try:
+            with _everywhere(scope):
+                return (yield)
+        finally:
+            fixturedef.addfinalizer(lambda: teardown.enter_context(_everywhere(scope)))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, Any]:
@@ -128,10 +133,12 @@ class EachTest:
             report.outcome = "skipped"
             report.longrepr = (str(item.path), (item.location[1] or 0) + 1, f"Skipped: otelcost: {reason}")
             vars(report).pop("wasxfail", None)
-        elif run and call.when == "call" and report.passed and run.has_budget:
+        elif run and run.has_budget and not report.failed and (call.when == "call" or report.skipped):
             run.wait()
-            if (budget := run.report.budget) and budget.reason:
+            # A skip or an expected failure excuses only a test that made no call.
+            if (budget := run.report.budget) and budget.reason and (report.passed or run.report.cost.calls):
                 report.outcome, report.longrepr = "failed", f"otelcost: {budget.reason}"
+                vars(report).pop("wasxfail", None)
         return report
 
     def _why_refused(self, call: pytest.CallInfo[None]) -> str:

@@ -83,8 +83,10 @@ class _Suite:
                 terminalreporter.write_line(printable(failure), red=True, bold=True)
 
     def _blocks(self, width: int) -> Iterator[Any]:
-        yield from terminal.blocks(self._run.report_by("role"), None, width)
-        for grid in outline.group_grids(self._run.report_by(TEST, "role"), _DEAREST):
+        by = ["role"] if any(group.key["role"] for group in self._run.report_by("role").groups) else []
+        yield from terminal.blocks(report := self._run.report_by(*by), None, width)
+        yield from (terminal.text(f"- {each.where}: {each.message}") for each in report.problems)
+        for grid in outline.group_grids(self._run.report_by(TEST, *by), _DEAREST):
             yield from ("", terminal.table(grid, width))
 
     def _write(self, text: str) -> None:

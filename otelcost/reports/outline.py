@@ -90,7 +90,7 @@ def budget_line(budget: Budget) -> str:
 
 def used(budget: Budget) -> str:
     if budget.high_usd is None:
-        return f"at least {percent(budget.low_usd / budget.limit_usd)}"
+        return f"at least {percent(budget.low_usd / budget.limit_usd)}".replace("<1%", "0%")
     return ("at most " if budget.low_usd < budget.high_usd else "") + percent(budget.high_usd / budget.limit_usd)
 
 

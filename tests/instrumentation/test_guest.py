@@ -4,7 +4,7 @@ from tests.support.runs import program
 
 WATCH = """
     import multiprocessing.pool, os, subprocess, threading
-    from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+    from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
     import anthropic.resources.messages, botocore.endpoint, google.genai, openai.resources.chat
     from opentelemetry import trace
     from opentelemetry.sdk.trace import TracerProvider
@@ -21,7 +21,7 @@ WATCH = """
         multiprocessing.pool.ThreadPool, multiprocessing.process.BaseProcess, subprocess.Popen, os,
         openai._base_client.SyncAPIClient, openai.Stream, openai.resources.chat.Completions,
         anthropic.resources.messages.Messages, botocore.endpoint.Endpoint, google.genai._api_client.BaseApiClient,
-        own.sampler, own.id_generator,
+        own.sampler, own.id_generator, Future,
     ]
 
     def code():

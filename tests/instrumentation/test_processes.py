@@ -7,9 +7,12 @@ import shlex
 import signal
 import subprocess
 import sys
-from concurrent.futures import ProcessPoolExecutor
+import threading
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from decimal import Decimal
+from multiprocessing.pool import ThreadPool
 
+import loky
 import pytest
 
 import otelcost
@@ -161,3 +164,45 @@ def test_a_process_from_before_the_run_is_a_doubt_only_if_it_works():
         worker.join()
     assert (idle.spent_usd, idle.report.cost.complete) == (Decimal(1), True)
     assert "started outside the run" in busy.report.budget.reason
+
+
+@pytest.mark.parametrize("kind", [multiprocessing.get_context("fork").Pool, ThreadPool])
+def test_callbacks_and_lazy_inputs_of_an_older_pool_are_the_runs(kind):
+    with kind(1) as pool, ThreadPoolExecutor(1) as threads, run() as done:
+        pool.apply_async(abs, (1,), callback=spend).wait()
+        list(pool.imap(str, (spend(10) for _ in range(2))))
+        release = threading.Event()
+        threads.submit(release.wait).add_done_callback(lambda _: spend(100))
+        release.set()
+        threads.shutdown()
+    assert done.spent_usd == 121
+
+
+def test_a_loky_pool_that_is_reused_serves_each_run():
+    with loky.ProcessPoolExecutor(1) as pool:
+        for usd in (1, 2):
+            with run(budget_usd=50) as done:
+                pool.submit(spend, usd).result()
+            assert (done.spent_usd, done.report.budget.reason) == (usd, None)
+
+
+def test_a_server_that_is_ended_between_its_calls_has_told_all_but_is_hidden_from_an_inner_run():
+    ours, theirs = multiprocessing.Pipe()
+    with run(budget_usd=100) as outer:
+        server = multiprocessing.get_context("fork").Process(target=working.spend_on_request, args=(theirs,))
+        server.start()
+        ours.recv()
+        working.wait_until_asleep(server.pid)
+        with otelcost.run(config=CONFIG) as inner:
+            ours.send(5)
+            ours.recv()
+            working.wait_until_asleep(server.pid)
+        server.terminate()
+        server.join()
+    assert (outer.spent_usd, outer.report.budget.reason, inner.report.cost.complete) == (5, None, False)
+
+
+def test_like_calls_of_several_workers_with_short_ids_are_no_copies():
+    with run() as done, pool_of("Pool", "fork") as pool:
+        pool.map(working.spend_with_a_short_id, range(6), 1)
+    assert done.report.cost.low_usd == done.report.cost.high_usd == 6

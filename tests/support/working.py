@@ -8,6 +8,7 @@ from contextlib import suppress
 import psutil
 
 import otelcost
+from otelcost.instrumentation import remote
 from tests.support.runs import chat, spend
 
 
@@ -48,12 +49,10 @@ def die_after_a_call():
 
 
 def ask_without_sockets(url):
-    import socket
-
     def refuse(*arguments, **options):
         raise OSError("the network is down")
 
-    client, socket.create_connection = client_of(url), refuse
+    client, remote.Socket = client_of(url), refuse
     with suppress(otelcost.BudgetExceeded):
         chat(client)
 
@@ -67,3 +66,9 @@ def spend_on_request(pipe):
 def wait_until_asleep(pid):
     while psutil.Process(pid).status() != psutil.STATUS_SLEEPING:
         time.sleep(0.005)
+
+
+def spend_with_a_short_id(number):
+    with otelcost.call("acme", "any") as call:
+        time.sleep(0.05)
+        call.record({"id": f"r{number}", "usage": {"prompt_tokens": 9, "completion_tokens": 1, "cost": 1}})
