@@ -8,6 +8,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
+from io import FileIO
 
 import msgspec
 import psutil
@@ -59,9 +60,8 @@ class Host:
         self._socket = Socket()
         self._socket.bind(("127.0.0.1", 0))
         self._socket.listen(1024)
-        self._closing, self._close = (
-            open(end, mode, buffering=0) for end, mode in zip(os.pipe(), ("rb", "wb"), strict=True)
-        )
+        read, write = os.pipe()
+        self._closing, self._close = FileIO(read, "r"), FileIO(write, "w")
         port, folder = self._socket.getsockname()[1], tempfile.mkdtemp(prefix="otelcost-")
         self.address = Address(port, secrets.token_hex(16), folder, dataset, has_budget, trace_file)
         self._thread = threading.Thread(target=self._serve, name="otelcost-host", daemon=True)
