@@ -192,15 +192,18 @@ class LedgerReader:
             try:
                 with closing(self._db.execute(query, (first, last))) as found:
                     for row in found:
-                        first = row[0] + 1
-                        yield row
+                        if None in row:  # the file was cut off within its page
+                            self.damage = self.damage or "a row is cut off"
+                        else:
+                            first = row[0] + 1
+                            yield row
                 return
             except sqlite3.OperationalError:
                 raise
             except sqlite3.DatabaseError as error:
                 self.damage, last = str(error), min(last, self.last_id())
             with suppress(sqlite3.DatabaseError):
-                yield from self._db.execute(query, (first, first)).fetchall()
+                yield from [row for row in self._db.execute(query, (first, first)) if None not in row]
             first += 1
 
 

@@ -1,9 +1,9 @@
 import gzip
 import json
-import signal
 import subprocess
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -139,7 +139,7 @@ def test_an_import_that_stops_halfway_is_on_record_until_it_is_run_again(tmp_pat
     append(one := tmp_path / "1.jsonl", in_traces(1))
     append(other := tmp_path / "2.jsonl", in_traces(2))
     with monkeypatch.context() as patch:
-        patch.setattr(LedgerWriter, "note_keys", lambda *_: signal.raise_signal(signal.SIGINT))
+        patch.setattr(LedgerWriter, "note_keys", Mock(side_effect=KeyboardInterrupt))
         imported(one, code=1)
     imported(other, code=2)
     assert (cost().calls, cost().complete) == (2, False)
@@ -178,9 +178,10 @@ def test_a_key_is_kept_from_an_import_that_added_nothing(tmp_path):
     assert "pro" in [group.key["plan"] for group in otelcost.analyze("a.db", by="plan").groups]
 
 
-def test_a_ledger_that_is_cut_off_gives_what_is_left(tmp_path):
+@pytest.mark.parametrize("into_a_page", [0, 10, 700, 2048, 4000])
+def test_a_ledger_that_is_cut_off_gives_what_is_left(tmp_path, into_a_page):
     whole = write_ledger(tmp_path / "whole.db", [[chat(at, trace=at)] for at in range(1, 2001)]).read_bytes()
-    Path("cut.db").write_bytes(whole[: len(whole) * 3 // 4])
+    Path("cut.db").write_bytes(whole[: len(whole) * 3 // 4 // 4096 * 4096 + into_a_page])
     assert 500 < cost("cut.db").calls < 2000
     imported("cut.db", code=2)
     assert (cost().calls, cost().complete, cost("cut.db").complete) == (cost("cut.db").calls, False, False)
