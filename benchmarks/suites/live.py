@@ -94,10 +94,10 @@ def _bare_loop(load):
 
 
 @contextlib.contextmanager
-def serving(*flags):
+def serving(*flags, program=OTELCOST):
     with tempfile.TemporaryDirectory() as folder:
         ledger, log = Path(folder, "ledger.db"), Path(folder, "log")
-        command = [*OTELCOST, "serve", "--ledger", ledger, "--config", RATES, "--http", ":0", "--grpc", ":0", *flags]
+        command = [*program, "serve", "--ledger", ledger, "--config", RATES, "--http", ":0", "--grpc", ":0", *flags]
         with log.open("w") as file, psutil.Popen(list(map(str, command)), stderr=file) as process:
             try:
                 while "ready:" not in (text := log.read_text()):
@@ -129,6 +129,22 @@ async def _send(server, batches, over_grpc=False):
     ):
         await asyncio.gather(*(sender() for _ in range(_SENDERS)))
     return sent / (time.perf_counter() - start)
+
+
+def ingest_rates(programs, options):
+    """The best rate over HTTP of each of these versions of otelcost, which take turns."""
+    load, best = _load(options), dict.fromkeys(programs, 0)
+    for _ in range(options.rounds):
+        for name, program in programs.items():
+            with serving(program=program) as server:
+                best[name] = max(best[name], asyncio.run(_send(server, load.batches(options.spans))))
+                for each in (*server.process.children(), server.process):  # with no time to catch up
+                    each.kill()
+    return best
+
+
+def _load(options):
+    return _Load(trace_file(min(options.spans, _MOST_DISTINCT), options.seed, protobuf=True))
 
 
 async def _get(url):
@@ -215,7 +231,7 @@ async def _reports(load, options):
 
 
 def run(options):
-    load = _Load(trace_file(min(options.spans, _MOST_DISTINCT), options.seed, protobuf=True))
+    load = _load(options)
 
     async def measure():
         for part in (_throughput, _reports, _long_run):

@@ -1,4 +1,4 @@
-"""`analyze` beside that of the last release, on the same input and libraries."""
+"""`analyze` and `serve` beside those of the last release, on the same input and libraries."""
 
 import compileall
 import subprocess
@@ -6,6 +6,7 @@ import sys
 
 from benchmarks import captures
 from benchmarks.harness import CACHE, RATES, ROOT, cached, seconds, table, trace_file
+from benchmarks.suites.live import ingest_rates
 
 RELEASE = "ac26f0f"
 
@@ -29,7 +30,12 @@ def run(options):
         commands = {side: ["env", f"PYTHONPATH={home}", *analyze] for side, home in homes.items()}
         times = seconds(commands, options.rounds * (5 if name == "One capture" else 1))
         rows.append([name, times["released"], times["now"], f"{times['now'] / times['released']:.2f}x"])
-    table(f"analyze against the release, {spans:,} spans", ["Input", "Released s", "Now s", "Time"], rows)
+    programs = {
+        side: ["env", f"PYTHONPATH={home}", sys.executable, "-P", "-m", "otelcost"] for side, home in homes.items()
+    }
+    released, now = (spans / rate for rate in ingest_rates(programs, options).values())
+    rows.append(["`serve`, taking agent traces with prompts", released, now, f"{now / released:.2f}x"])
+    table(f"against the release, {spans:,} spans", ["Input", "Released s", "Now s", "Time"], rows)
 
 
 def checked_out():

@@ -26,8 +26,9 @@ _UNRECORDED = Problem("the tracer provider", "a call is missing, since the trace
 
 
 def start_call(provider: str, model: str, operation: str, more: Mapping[str, Any] | None = None) -> Span:
-    check_budgets()
     known = {attributes.OPERATION: operation, attributes.PROVIDER: provider, attributes.REQUEST_MODEL: model}
+    if not attributes.is_model_call({**known, **(more or {})}):  # else the tracer does it
+        check_budgets()
     known = {name: value for name, value in known.items() if value}
     span = TRACER.start_span(f"{operation} {model}".strip(), kind=SpanKind.CLIENT, attributes={**known, **(more or {})})
     if not ROUTER.sees(span):

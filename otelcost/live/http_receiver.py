@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import socket
 import ssl
 from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -44,7 +45,7 @@ _log.addFilter(_without_the_bytes)
 @asynccontextmanager
 async def http_receiver(
     intake: Intake,
-    address: Address,
+    address: Address | socket.socket,
     routes: Iterable[web.RouteDef] = (),
     token: str | None = None,
     tls: Tls | None = None,
@@ -89,6 +90,10 @@ async def http_receiver(
     context = _tls_context(tls) if tls else None
     await runner.setup()
     try:
+        if isinstance(address, socket.socket):
+            await web.SockSite(runner, address).start()
+            yield Address(*address.getsockname())
+            return
         try:
             await web.TCPSite(runner, *address, ssl_context=context).start()
         except OSError as error:

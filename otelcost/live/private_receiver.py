@@ -34,7 +34,7 @@ class PrivateReceiver:
     acknowledged: when a child has flushed its spans and exited, they have all been seen. Logs and
     metrics give only their usage. `problems` lists spans that were sent and could not be taken.
 
-    `listening` is a socket to use in place of a free port. Each of `answers` takes what is PUT to its name.
+    `listening` is a socket to serve HTTP on too. Each of `answers` takes what is PUT to its name.
     """
 
     def __init__(
@@ -102,8 +102,10 @@ class PrivateReceiver:
 
     async def _start(self) -> None:
         self._starting_grpc = asyncio.Lock()
-        self._http = await self._stack.enter_async_context(http_receiver(self._intake, _ANY_PORT, self._routes))
-        self._door = await asyncio.start_server(self._connect, sock=self._listening or socket.create_server(_ANY_PORT))
+        self._http = await self._stack.enter_async_context(
+            http_receiver(self._intake, self._listening or _ANY_PORT, self._routes)
+        )
+        self._door = await asyncio.start_server(self._connect, *_ANY_PORT)
         self.endpoint = f"http://{LOOPBACK}:{self._door.sockets[0].getsockname()[1]}"
 
     async def _stop(self) -> None:
