@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from hashlib import blake2b
 from pathlib import Path
@@ -128,23 +128,27 @@ class CallTable:
                 if len(left) < len(calls):
                     yield chunk, left
 
-    def revise(self, revision: Revision) -> None:
+    def prepare(self, revision: Revision) -> Callable[[], None]:
+        """Gives the function that writes it. All slow work is done by then, since a write holds up ingest."""
         changed = dict(self.holding(revision.gone))
         pool = list(revision.added.values())
         for chunk, extent in self.extents().items() if pool else ():
             if extent.size < chunks.FULL and chunk not in changed:
                 changed[chunk] = self.calls(chunk)
-        for chunk, left in changed.items():
+        pool += [call for left in changed.values() if len(left) < chunks.FULL for call in left]
+        still_full = [left for left in changed.values() if len(left) >= chunks.FULL]
+        packed = list(map(chunks.pack, (*still_full, *chunks.cut(pool))))
+        ids = msgspec.json.encode(chunks.ids_of(revision.added.values()))
+
+        def write() -> None:
             for table in ("chunks", "chunk_calls", "chunk_columns"):
-                self.db.execute(f"DELETE FROM {table} WHERE id = ?", (chunk,))
-            if len(left) < chunks.FULL:
-                pool += left
-            else:
-                self.insert(chunks.pack(left))
-        for calls in chunks.cut(pool):
-            self.insert(chunks.pack(calls))
-        self.add_ids(msgspec.json.encode(chunks.ids_of(revision.added.values())))
-        self.set_doubts(revision.doubts)
+                self.db.executemany(f"DELETE FROM {table} WHERE id = ?", zip(changed))
+            for each in packed:
+                self.insert(each)
+            self.add_ids(ids)
+            self.set_doubts(revision.doubts)
+
+        return write
 
     def forget(self, spans: dict[SpanKey, int]) -> None:
         """Take out the calls of spans that have been deleted."""
@@ -155,7 +159,7 @@ class CallTable:
             for call in self.calls(chunk)
             if (call.trace_id, call.span_id.rpartition(PART_MARK)[0]) in spans
         }
-        self.revise(Revision(spans | parts))
+        self.prepare(Revision(spans | parts))()
 
     def insert(self, chunk: Chunk) -> None:
         number = self.db.execute("INSERT INTO chunks VALUES (NULL, ?, ?, ?, ?)", chunk.extent).lastrowid

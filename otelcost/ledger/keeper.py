@@ -41,10 +41,11 @@ class Keeper:
         if position == before.position:
             return
         state = State(before.rules, position, before.spans + self._ledger.spans_after(before.position, position))
+        write = table.prepare(self._unsaved)
         with schema.transaction(table.db):
             if table.state() != before:
                 raise OtelcostError("another program has changed the ledger's table of calls")
-            table.revise(self._unsaved)
+            write()
             MetricMemory(table.db).save(self.follower.metrics.news)
             table.db.execute("UPDATE call_state SET position = ?, spans = ?", state[1:])
         self.state, self._unsaved = state, Revision()
