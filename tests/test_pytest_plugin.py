@@ -191,6 +191,24 @@ def test_the_marker_limits_one_test(provider, options):
     assert len(provider.requests) == 11
 
 
+@pytest.mark.parametrize("options", [(), ("--otelcost",)], ids=["alone", "metered"])
+def test_a_marker_cannot_vouch_for_a_process_that_a_wider_fixture_starts(provider, options):
+    source = """
+        @pytest.fixture(scope="session")
+        def app():
+            process = __import__("multiprocessing").get_context("fork").Process(target=ask)
+            process.start()
+            return process
+
+        @pytest.mark.otelcost(budget_usd=1)
+        def test_one(app):
+            app.join()
+            ask()
+    """
+    done = pytest_on(source, provider, *options)
+    assert (done.returncode, "started outside the run" in done.stdout) == (1, True), done.stdout
+
+
 def test_a_run_in_a_session_fixture_does_not_pass_for_one_wallet_under_xdist(provider):
     source = """
         @pytest.fixture(scope="session", autouse=True)

@@ -35,11 +35,17 @@ class Bystanders:
     """Those that are there now. Pools are not among them, since each of their tasks brings its own ticket."""
 
     def __init__(self, outer: Sequence[Payer]) -> None:
+        self._outer = outer
         self._effort = {
             (process.name, process.pid): _effort(process.pid)
             for process in multiprocessing.active_children()
             if not _is_anothers(process, outer) and not _only_serves(process)
         }
+
+    def notice(self, process: BaseProcess, started_by: Sequence[Payer]) -> None:
+        """One that has just been started outside the run. Starting is work already."""
+        if all(run in self._outer for run in started_by) and not _only_serves(process):
+            self._effort[process.name, process.pid] = "none yet"
 
     def problems(self) -> list[Problem]:
         return [
@@ -48,7 +54,7 @@ class Bystanders:
                 f"the process {name} was started outside the run and has been at work during it, so calls may be "
                 "missing: start it inside the run, or use a Pool or a ProcessPoolExecutor",
             )
-            for (name, pid), before in self._effort.items()
+            for (name, pid), before in self._effort.copy().items()
             if _effort(pid) != before
         ]
 

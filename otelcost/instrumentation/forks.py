@@ -2,6 +2,7 @@
 
 import os
 import threading
+from multiprocessing.process import BaseProcess
 from typing import Protocol
 from weakref import WeakSet
 
@@ -13,6 +14,7 @@ from otelcost.instrumentation.scope import ENTERED, Payer
 
 
 class Forkable(Payer, Protocol):
+    def notice(self, process: BaseProcess) -> None: ...
     def stand_for(self, original: RemoteRun) -> None: ...
 
 

@@ -17,7 +17,7 @@ from typing import Any
 
 import msgspec
 
-from otelcost.instrumentation import bystanders, clients, providers
+from otelcost.instrumentation import bystanders, clients, forks, providers
 from otelcost.instrumentation.faults import contained
 from otelcost.instrumentation.news import VARIABLE, Ticket
 from otelcost.instrumentation.patches import Hooks, Method, Patches
@@ -80,17 +80,19 @@ def ticket_as_text() -> str:
 def _starting(start: Method) -> Method:
     @wraps(start)
     def start_with_a_ticket(process: Any) -> None:
-        if not (ticket := _ticket()).runs:
-            return start(process)  # type: ignore[no-any-return]
         # A pool ends its idle workers with a signal, which loses nothing.
         is_pooled = bool(_POOLS.match(getattr(getattr(process, "_target", None), "__module__", None) or ""))
-        process.run = partial(_visit, _as_text(ticket), not is_pooled, process.run)
-        try:
+        if (ticket := _ticket()).runs:
+            process.run = partial(_visit, _as_text(ticket), not is_pooled, process.run)
+            try:
+                start(process)
+            finally:
+                del process.run
+            bystanders.FOLLOWED[process] = ticket.runs
+        else:
             start(process)
-        finally:
-            del process.run
-        bystanders.FOLLOWED[process] = ticket.runs
-        return None
+        for run in () if is_pooled else list(forks.OPEN):
+            run.notice(process)
 
     return start_with_a_ticket
 

@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from decimal import Decimal
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
@@ -210,6 +211,10 @@ class Run:
     def dismiss(self, pid: int) -> None:
         if self._host:
             self._host.dismiss(pid)
+
+    def notice(self, process: BaseProcess) -> None:
+        if self._bystanders:
+            self._bystanders.notice(process, CURRENT.runs())
 
     def stand_for(self, original: RemoteRun) -> None:
         """In a fork, where this is only a copy."""
